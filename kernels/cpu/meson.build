@@ -1,0 +1,41 @@
+# Compiled once for each instruction set.
+per_isa = files(
+  'table.c',
+)
+
+# Compiled once.
+common = files(
+  'isa.c',
+  'runtime.c',
+)
+
+cpu_dependencies = [libm, openmp]
+cpu_args = ['-ffp-contract=fast', '-fno-math-errno', '-Wno-psabi']
+
+isas = {'portable': ['-DLANES=4']}
+if host_machine.cpu_family() == 'x86_64'
+  isas += {
+    'avx2': ['-DLANES=8', '-mavx2', '-mfma'],
+    'avx512': ['-DLANES=16', '-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mfma'],
+  }
+endif
+if get_option('wide_isa')
+  isas += {'wide': ['-DLANES=16']}
+  cpu_args += '-DHAVE_WIDE_ISA'
+endif
+
+builds = []
+foreach isa, flags : isas
+  builds += static_library('cpu_' + isa, per_isa,
+    c_args: cpu_args + flags + ['-DISA=' + isa],
+    include_directories: root,
+    dependencies: cpu_dependencies,
+  )
+endforeach
+
+cpu_backend = static_library('cpu', common,
+  c_args: cpu_args,
+  include_directories: root,
+  dependencies: cpu_dependencies,
+  link_whole: builds,
+)

@@ -1,0 +1,22 @@
+/* What the CPU's kernels share, whatever the instruction set: memory, threads and errors. */
+#ifndef LUATRAIN_KERNELS_CPU_RUNTIME_H
+#define LUATRAIN_KERNELS_CPU_RUNTIME_H
+
+#include "kernels/backend.h"
+
+void *cpu_reserve(size_t bytes);
+void cpu_unreserve(void *segment, size_t bytes);
+KernelError cpu_copy(Stream stream, void *to, const void *from, size_t bytes);
+KernelError cpu_synchronize(Stream stream);
+
+/* Working memory for the running kernel, aligned to a page and kept for the next one; NULL if
+ * there is none. A later call may move it. Call it outside parallel regions. */
+void *cpu_scratch(size_t bytes);
+
+/* The threads to use on `work` simple operations: one, where waking more would cost more. */
+int cpu_threads_for(int64_t work);
+
+/* Formats a kernel's error. Call it outside parallel regions. */
+KernelError cpu_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+#endif

@@ -1,0 +1,38 @@
+---Failures that get one plain message and no traceback. Any other error is a fault in Lua code.
+local errors = {}
+
+---@class luatrain.Failure
+---@field message string
+---@field status integer the exit status
+local Failure = {}
+
+---@return string
+function Failure:__tostring()
+  return self.message
+end
+
+---@param status integer
+---@param format string
+local function raise(status, format, ...)
+  error(setmetatable({ message = format:format(...), status = status }, Failure), 0)
+end
+
+---Raises a wrong option or input file. The message names the cause and the cure.
+---@param format string as for `string.format`; a user's text goes in the arguments
+function errors.user(format, ...)
+  raise(2, format, ...)
+end
+
+---Raises a failure of the surroundings, such as a full disk.
+---@param format string
+function errors.fatal(format, ...)
+  raise(1, format, ...)
+end
+
+---@param value any what `pcall` caught
+---@return boolean
+function errors.is_failure(value)
+  return getmetatable(value) == Failure
+end
+
+return errors

@@ -1,0 +1,56 @@
+---Says how sequences of different lengths lie end to end in the rows of a tensor.
+local core = require("luatrain._core")
+
+---@class luatrain.Packing
+---@field count integer sequences
+---@field rows integer
+---@field longest integer
+---@field sizes integer[] the rows of each sequence
+---@field starts Tensor i32: the row at which each sequence starts, from 0
+---@field lengths Tensor i32: `sizes` on the device
+---@field positions Tensor i32: each row's place in its sequence, from 0
+---@field row_ids Tensor i64: each row's sample and place in it, which decide its dropout
+---@field calls table<string, integer> how often each module has drawn a mask for these rows
+local Packing = {}
+Packing.__index = Packing
+
+local PLACES_A_SAMPLE = 2 ^ 24
+
+---@class luatrain.PackingOptions
+---@field samples? integer[] each sequence's sample's position in the global batch, from 0;
+---neighbours may be parts of one sample
+---@field past? integer[] the position of each sequence's first row, where it continues a cache
+
+---@param sizes integer[]
+---@param options? luatrain.PackingOptions
+---@return luatrain.Packing
+function Packing.new(sizes, options)
+  local samples, past = options and options.samples, options and options.past
+  local starts, positions, row_ids = {}, {}, {}
+  local rows, longest, next_id = 0, 0, 0
+  for i, size in ipairs(sizes) do
+    local first = past and past[i] or 0
+    if not samples or samples[i] ~= samples[i - 1] then
+      next_id = (samples and samples[i] or i - 1) * PLACES_A_SAMPLE + first
+    end
+    for place = 0, size - 1 do
+      positions[rows + place + 1] = first + place
+      row_ids[rows + place + 1] = next_id + place
+    end
+    starts[i], rows, next_id = rows, rows + size, next_id + size
+    longest = math.max(longest, size)
+  end
+  return setmetatable({
+    count = #sizes,
+    rows = rows,
+    longest = longest,
+    sizes = sizes,
+    starts = core.from_list(starts, "i32"),
+    lengths = core.from_list(sizes, "i32"),
+    positions = core.from_list(positions, "i32"),
+    row_ids = core.from_list(row_ids, "i64"),
+    calls = {},
+  }, Packing)
+end
+
+return Packing

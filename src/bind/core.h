@@ -1,0 +1,13 @@
+/* The parts of luatrain._core. Each adds its functions to the table on top of the stack. */
+#ifndef LUATRAIN_BIND_CORE_H
+#define LUATRAIN_BIND_CORE_H
+
+#include <lua.h>
+
+void bind_devices(lua_State *L);
+
+void bind_storage(lua_State *L);
+
+void bind_views(lua_State *L);
+
+#endif

@@ -1,0 +1,23 @@
+/* The C modules. They are private to lua/luatrain, and lua/types describes them. */
+#include "bind/core.h"
+#include "bind/handle.h"
+
+static int open_core(lua_State *L) {
+    lua_newtable(L);
+    bind_handles(L);
+    bind_devices(L);
+    bind_storage(L);
+    bind_views(L);
+    return 1;
+}
+
+void bind_preload(lua_State *L) {
+    static const luaL_Reg modules[] = {
+        {"luatrain._core", open_core},
+        {NULL, NULL},
+    };
+    lua_getglobal(L, "package");
+    lua_getfield(L, -1, "preload");
+    luaL_setfuncs(L, modules, 0);
+    lua_pop(L, 2);
+}

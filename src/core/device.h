@@ -1,0 +1,25 @@
+/* A place where tensors live: a back end, its stream and its memory. */
+#ifndef LUATRAIN_CORE_DEVICE_H
+#define LUATRAIN_CORE_DEVICE_H
+
+#include "core/allocator.h"
+#include "core/error.h"
+
+typedef struct {
+    const char *name;
+    const char *variant; /* on the CPU, the instruction set */
+    bool fast_bf16;
+    const Backend *backend;
+    Stream stream;
+    Allocator allocator;
+    size_t used_after_collection; /* bytes that survived Lua's last forced collection */
+} Device;
+
+Device *device_cpu(void);
+
+Device *device_open(const char *name, Error *error);
+
+/* Switches the CPU to one of cpu_isas(). */
+bool device_use_isa(const char *name, Error *error);
+
+#endif

@@ -1,0 +1,15 @@
+sources += files(
+  'bind/bind.c',
+  'bind/check.c',
+  'bind/device.c',
+  'bind/handle.c',
+  'bind/modules.c',
+  'bind/storage.c',
+  'bind/view.c',
+  'core/allocator.c',
+  'core/device.c',
+  'core/error.c',
+  'core/storage.c',
+  'core/tensor.c',
+  'main.c',
+)
