@@ -3,6 +3,8 @@ sources += files(
   'bind/check.c',
   'bind/device.c',
   'bind/handle.c',
+  'bind/key.c',
+  'bind/matmul.c',
   'bind/modules.c',
   'bind/storage.c',
   'bind/view.c',

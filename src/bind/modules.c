@@ -6,6 +6,8 @@ static int open_core(lua_State *L) {
     lua_newtable(L);
     bind_handles(L);
     bind_devices(L);
+    bind_keys(L);
+    bind_matmuls(L);
     bind_storage(L);
     bind_views(L);
     return 1;

@@ -58,9 +58,12 @@ static int bind_place(lua_State *L) {
     return 0;
 }
 
-/* version(tensor) -> a count that rises with each write in place to its storage */
+/* version(tensor, new?) -> a count that rises with each write in place to its storage */
 static int bind_version(lua_State *L) {
-    lua_pushnumber(L, (double)check_handle(L, 1)->storage->version);
+    Storage *storage = check_handle(L, 1)->storage;
+    if (!lua_isnoneornil(L, 2))
+        storage->version = check_integer(L, 2, "the version", 0, MAX_EXACT_INTEGER);
+    lua_pushnumber(L, (double)storage->version);
     return 1;
 }
 

@@ -52,9 +52,9 @@ static int bind_is_contiguous(lua_State *L) {
     return 1;
 }
 
-/* alias(tensor) -> a second handle, without the first one's info */
+/* alias(tensor, as_it_is?) -> a second handle without the info; filled first, unless as it is */
 static int bind_alias(lua_State *L) {
-    push_view(L, check_tensor(L, 1));
+    push_view(L, lua_toboolean(L, 2) ? check_handle(L, 1) : check_tensor(L, 1));
     return 1;
 }
 

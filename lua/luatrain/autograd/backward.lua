@@ -1,0 +1,170 @@
+---Walks the tape backwards. The tape is the ops that lead to a tensor, in the order of their
+---calls. Only outputs refer to it, so it goes when they do.
+local core = require("luatrain._core")
+local leaf = require("luatrain.autograd.leaf")
+
+---A stretch of the tape whose owner acts when the backward pass reaches it and leaves it.
+---@class luatrain.Region
+---@field parent? luatrain.Region
+---@field enter? fun()
+---@field leave? fun()
+---@field record? fun(node: luatrain.Context) sees each op as it is recorded
+
+---@param a luatrain.Context
+---@param b luatrain.Context
+---@return boolean
+local function later(a, b)
+  return a._order > b._order
+end
+
+---@param last luatrain.Context
+---@return luatrain.Context[] tape newest first
+---@return table<luatrain.Unit, integer> uses how often each unit's parameters are arguments
+---@return luatrain.Layout[] layouts those units' models, in the order met
+local function trace(last)
+  local tape, seen, uses, layouts = { last }, { [last] = true }, {}, {}
+  for _, node in ipairs(tape) do
+    if node._done then
+      error("backward: this tensor's ops have been through backward() already. Redo them.", 0)
+    end
+    for _, info in ipairs(node._inputs) do
+      local source = info and (info.node or info.unit and info.unit.layout)
+      if source and not seen[source] then
+        seen[source] = true
+        table.insert(info.node and tape or layouts, source)
+      end
+      if info and info.unit then uses[info.unit] = (uses[info.unit] or 0) + 1 end
+    end
+  end
+  table.sort(tape, later)
+  return tape, uses, layouts
+end
+
+---@param shape integer[]
+---@return string
+local function shape_text(shape)
+  return "[" .. table.concat(shape, ", ") .. "]"
+end
+
+---Sums a gradient over the dimensions along which its tensor was broadcast.
+---@param gradient Tensor
+---@param shape integer[]
+---@param name string the op's
+---@return Tensor
+local function sum_to(gradient, shape, name)
+  local given = core.shape(gradient)
+  local extra = #given - #shape
+  for d = math.min(1, extra + 1), #given do
+    local size = shape[d - extra] or 1
+    if d < 1 or (size ~= given[d] and size ~= 1) then
+      local format = "%s: the backward rule gave a %s gradient for a %s argument"
+      error(format:format(name, shape_text(given), shape_text(shape)), 0)
+    end
+    if size ~= given[d] then gradient = core.reduce("sum", gradient, d) end
+  end
+  return extra > 0 and core.reshape(gradient, shape) or gradient
+end
+
+---@param pending table<luatrain.Info, Tensor>
+---@param info luatrain.Info
+---@param gradient Tensor of the tensor's shape
+local function deliver(pending, info, gradient)
+  if not info.node then return leaf.add(info, gradient) end
+  local earlier = pending[info]
+  if earlier or core.dtype(gradient) ~= info.dtype then
+    local out = core.empty(info.shape, info.dtype, info.device)
+    gradient = earlier and core.map("add", out, earlier, gradient)
+      or core.map("copy", out, gradient)
+  end
+  pending[info] = core.keep(core.alias(gradient))
+  if earlier then core.release(earlier) end
+end
+
+---@param node luatrain.Context
+---@param pending table<luatrain.Info, Tensor>
+---@return table<integer, Tensor>? gradients of the outputs, with zeros for unused ones; nil if all are
+local function take_outputs(node, pending)
+  local gradients = {}
+  for i, info in pairs(node._outputs) do
+    if pending[info] then
+      gradients[i] = core.alias(pending[info])
+      core.release(pending[info])
+      pending[info] = nil
+    end
+  end
+  if not next(gradients) then return nil end
+  for i, info in pairs(node._outputs) do
+    gradients[i] = gradients[i]
+      or core.map("copy", core.empty(info.shape, info.dtype, info.device), 0)
+  end
+  return gradients
+end
+
+---@param node luatrain.Context
+---@param pending table<luatrain.Info, Tensor>
+local function run_node(node, pending)
+  local mark = core.scope_open()
+  local incoming = take_outputs(node, pending)
+  if incoming then
+    node._pending = pending
+    local results = { node._op.backward(node, unpack(incoming, 1, node._output_count)) }
+    for i, info in ipairs(node._inputs) do
+      if info and results[i] then
+        deliver(pending, info, sum_to(results[i], info.shape, node._op.name))
+      end
+      if node._buffers and node._buffers[i] then deliver(pending, info, node._buffers[i]) end
+    end
+  end
+  node:_release()
+  node._done, node._pending, node._buffers = true, nil, nil
+  core.scope_close(mark)
+end
+
+---@param outer luatrain.Region
+---@param inner luatrain.Region?
+---@return boolean
+local function contains(outer, inner)
+  return inner ~= nil and (inner == outer or contains(outer, inner.parent))
+end
+
+---@param from luatrain.Region?
+---@param to luatrain.Region?
+local function move(from, to)
+  if from == to then return end
+  if from and not contains(from, to) then
+    if from.leave then from.leave() end
+    return move(from.parent, to)
+  end
+  ---@cast to luatrain.Region
+  move(from, to.parent)
+  if to.enter then to.enter() end
+end
+
+---@param info luatrain.Info
+---@param seed Tensor the gradient of that tensor
+---@param sync boolean whether finished gradients may set off for the other ranks
+local function backward(info, seed, sync)
+  local pending = {}
+  deliver(pending, info, sum_to(seed, info.shape, "backward"))
+  if not info.node then return end
+  local tape, uses, layouts = trace(info.node)
+  local region
+  for _, node in ipairs(tape) do
+    move(region, node._region)
+    region = node._region
+    run_node(node, pending)
+    for _, input in ipairs(node._inputs) do
+      local unit = input and input.unit
+      if unit then
+        uses[unit] = uses[unit] - 1
+        if sync and uses[unit] == 0 then unit.layout:send_finished(uses) end
+      end
+    end
+  end
+  move(region, nil)
+  for _, layout in ipairs(layouts) do
+    layout:end_backward()
+  end
+end
+
+return backward

@@ -1,0 +1,47 @@
+---The gradient of a tensor that no op made, such as a parameter.
+local core = require("luatrain._core")
+
+---What autograd knows of a tensor. It never refers to the tensor, so it keeps no memory alive.
+---@class luatrain.Info
+---@field shape integer[]
+---@field dtype string
+---@field device? string
+---@field tracked? boolean whether gradients flow to it
+---@field node? luatrain.Context the op that made it; a leaf has none
+---@field fill? fun(tensor: Tensor) gives the tensor its values when they are first needed
+---@field grad? Tensor a leaf's f32 buffer
+---@field written? boolean whether `grad` holds a gradient
+---@field spent? boolean whether an optimizer has used that gradient
+---@field name? string a parameter's
+---@field unit? luatrain.Unit the flat buffers in which a parameter lies
+
+local leaf = {}
+
+---The buffer for a leaf's gradient, which the caller must write.
+---@param info luatrain.Info
+---@return Tensor buffer
+---@return boolean accumulate whether it holds a gradient to add to, or else undefined values
+function leaf.buffer(info)
+  if info.spent then info.unit.layout:renew() end
+  local accumulate = info.written or false
+  if info.unit then
+    info.unit:open_grads()
+  elseif not info.grad then
+    info.grad = core.keep(core.empty(info.shape, "f32", info.device))
+  end
+  info.written = true
+  return info.grad, accumulate
+end
+
+---@param info luatrain.Info
+---@param gradient Tensor
+function leaf.add(info, gradient)
+  local buffer, accumulate = leaf.buffer(info)
+  if accumulate then
+    core.map("add", buffer, buffer, gradient)
+  else
+    core.map("copy", buffer, gradient)
+  end
+end
+
+return leaf
