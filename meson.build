@@ -27,12 +27,24 @@ dependencies = [libm, openmp, luajit]
 subdir('kernels/cpu')
 subdir('src')
 
+# The program finds lua/ and recipes/ by relative paths, so a build or a prefix can be moved.
+data_dir = get_option('datadir') / 'luatrain'
+data_from_bin = run_command('realpath', '--canonicalize-missing', '--no-symlinks', '--relative-to',
+  get_option('prefix') / get_option('bindir'), get_option('prefix') / data_dir,
+  check: true,
+).stdout().strip()
+run_command('ln', '--symbolic', '--relative', '--force', '--no-target-directory',
+  meson.project_source_root() / 'lua', meson.project_build_root() / 'lua',
+  check: true,
+)
+
 executable('luatrain', sources,
+  c_args: '-DLUATRAIN_DATA_FROM_BIN="@0@"'.format(data_from_bin),
   include_directories: root,
   dependencies: dependencies,
   link_whole: cpu_backend,
   export_dynamic: true, # Lua's C modules find the interpreter here
   install: true,
 )
-install_subdir('lua', install_dir: get_option('datadir') / 'luatrain')
-install_subdir('recipes', install_dir: get_option('datadir') / 'luatrain')
+install_subdir('lua', install_dir: data_dir)
+install_subdir('recipes', install_dir: data_dir)

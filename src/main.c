@@ -1,22 +1,82 @@
-/* Starts Lua and runs a script. */
+/* Finds the Lua library, starts Lua and hands the command line to it. */
+#include <limits.h>
 #include <lualib.h>
+#include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "bind/bind.h"
 
-int main(int argc, char **argv) {
-    lua_State *L = luaL_newstate();
+#define BOOT_SCRIPT "/lua/luatrain/cli/boot.lua"
+
+typedef struct {
+    int argc;
+    char **argv;
+    char executable[PATH_MAX];
+    char root[PATH_MAX]; /* the folder with lua/ and recipes/ */
+    int status;
+} Program;
+
+/* Resolves links, as a build folder holds only a link to the source's lua/. */
+static bool try_root(Program *program, const char *relative) {
+    int folder = (int)(strrchr(program->executable, '/') - program->executable);
+    char path[PATH_MAX];
+    int length =
+        snprintf(path, sizeof path, "%.*s/%s" BOOT_SCRIPT, folder, program->executable, relative);
+    if (length < 0 || length >= PATH_MAX || !realpath(path, program->root)) return false;
+    char *end = program->root + strlen(program->root) - strlen(BOOT_SCRIPT);
+    if (end < program->root || strcmp(end, BOOT_SCRIPT) != 0) return false;
+    *end = '\0';
+    return true;
+}
+
+static void set_string(lua_State *L, const char *name, const char *value) {
+    lua_pushstring(L, value);
+    lua_setfield(L, -2, name);
+}
+
+/* What boot.lua gets: { root, executable, version, command }. */
+static void push_facts(lua_State *L, const Program *program) {
+    lua_newtable(L);
+    set_string(L, "root", program->root);
+    set_string(L, "executable", program->executable);
+    set_string(L, "version", LUATRAIN_VERSION);
+    lua_createtable(L, program->argc, 0);
+    for (int i = 0; i < program->argc; i++) {
+        lua_pushstring(L, program->argv[i]);
+        lua_rawseti(L, -2, i + 1);
+    }
+    lua_setfield(L, -2, "command");
+}
+
+static int boot(lua_State *L) {
+    Program *program = lua_touserdata(L, 1);
     luaL_openlibs(L);
     bind_preload(L);
-    lua_newtable(L);
-    for (int i = 0; i < argc; i++) {
-        lua_pushstring(L, argv[i]);
-        lua_rawseti(L, -2, i - 1);
-    }
-    lua_setglobal(L, "arg");
-    int failed = luaL_dostring(L, "package.path = 'lua/?.lua;lua/?/init.lua;' .. package.path "
-                                  "dofile(arg[0])");
-    if (failed) (void)fprintf(stderr, "%s\n", lua_tostring(L, -1));
+    if (luaL_loadfile(L, lua_pushfstring(L, "%s" BOOT_SCRIPT, program->root))) lua_error(L);
+    push_facts(L, program);
+    lua_call(L, 1, 1);
+    program->status = (int)lua_tointeger(L, -1);
+    return 0;
+}
+
+static int fail(const char *message) {
+    (void)fprintf(stderr, "luatrain: %s\n", message ? message : "failed to start");
+    return EXIT_FAILURE;
+}
+
+int main(int argc, char **argv) {
+    Program program = {.argc = argc, .argv = argv};
+    if (!realpath("/proc/self/exe", program.executable))
+        return fail("cannot find its own executable. Is /proc mounted?");
+    if (!try_root(&program, ".") && !try_root(&program, LUATRAIN_DATA_FROM_BIN))
+        return fail("found no lua/ beside the executable or in " LUATRAIN_DATA_FROM_BIN
+                    ". Link to the executable instead of copying it, or run meson install.");
+
+    lua_State *L = luaL_newstate();
+    if (!L) return fail("not enough memory to start Lua");
+    if (lua_cpcall(L, boot, &program)) program.status = fail(lua_tostring(L, -1));
     lua_close(L);
-    return failed;
+    return program.status;
 }

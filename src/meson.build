@@ -7,6 +7,7 @@ sources += files(
   'bind/matmul.c',
   'bind/modules.c',
   'bind/storage.c',
+  'bind/sys.c',
   'bind/view.c',
   'core/allocator.c',
   'core/device.c',

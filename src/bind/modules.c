@@ -1,6 +1,7 @@
 /* The C modules. They are private to lua/luatrain, and lua/types describes them. */
 #include "bind/core.h"
 #include "bind/handle.h"
+#include "bind/sys.h"
 
 static int open_core(lua_State *L) {
     lua_newtable(L);
@@ -16,6 +17,7 @@ static int open_core(lua_State *L) {
 void bind_preload(lua_State *L) {
     static const luaL_Reg modules[] = {
         {"luatrain._core", open_core},
+        {"luatrain._sys", open_sys},
         {NULL, NULL},
     };
     lua_getglobal(L, "package");

@@ -1,0 +1,23 @@
+---The first Lua that runs. src/main.c calls it with what it knows, and exits with its result.
+local facts = ...
+
+if facts.root:find("[?;]") then
+  error("Lua cannot load modules from " .. facts.root .. ". Move it to a path without ? or ;", 0)
+end
+
+---A file in the current folder, which may have come with a download, must not pass for a library.
+---@param templates string
+---@return string
+local function without_current_folder(templates)
+  return ((";" .. templates):gsub(";%./[^;]*", ""):sub(2))
+end
+
+local library = facts.root .. "/lua/?.lua;" .. facts.root .. "/lua/?/init.lua;"
+package.path = library .. without_current_folder(package.path)
+package.cpath = without_current_folder(package.cpath)
+
+local host = require("luatrain.host")
+host.root, host.executable = facts.root, facts.executable
+host.version, host.command = facts.version, facts.command
+
+return require("luatrain.cli").main({ unpack(facts.command, 2) })

@@ -1,0 +1,40 @@
+---@meta luatrain._sys
+
+---@class luatrain.Sys
+local sys = {}
+
+---@return number seconds on a clock that never goes back
+function sys.now() end
+
+---@return integer
+function sys.pid() end
+
+---@return integer bytes the most memory that this process has held
+function sys.peak_rss() end
+
+---@param fd integer 0, 1 or 2 for standard input, output or error
+---@return boolean
+function sys.isatty(fd) end
+
+---@param fd integer
+---@return integer? width nil if `fd` is not a terminal
+function sys.columns(fd) end
+
+---@param path string
+---@return string? absolute without links
+---@return string? reason
+function sys.realpath(path) end
+
+---Waits until a file, or a folder's list of names, is on the disk.
+---@param path string
+---@return true?
+---@return string? reason
+function sys.sync(path) end
+
+---From now on SIGINT, SIGTERM, SIGHUP and SIGUSR1 are only noted. A second SIGINT ends the process.
+function sys.catch_signals() end
+
+---@return integer? number the signal noted since the last `catch_signals()`
+function sys.signal() end
+
+return sys

@@ -1,0 +1,126 @@
+/* What Lua's own library lacks of the operating system: clocks, signals, terminals, syncing. */
+#include "bind/sys.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <sys/resource.h>
+#include <time.h>
+#include <unistd.h>
+
+static volatile sig_atomic_t stop_signal;
+
+static int push_errno(lua_State *L, int number) {
+    lua_pushnil(L);
+    lua_pushstring(L, strerror(number));
+    return 2;
+}
+
+static int check_descriptor(lua_State *L, int index) {
+    return (int)check_integer(L, index, "the file descriptor", 0, INT_MAX);
+}
+
+/* now() -> seconds on a clock that never goes back */
+static int bind_now(lua_State *L) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    lua_pushnumber(L, (double)time.tv_sec + (double)time.tv_nsec * 1e-9);
+    return 1;
+}
+
+/* pid() -> this process's id */
+static int bind_pid(lua_State *L) {
+    lua_pushinteger(L, getpid());
+    return 1;
+}
+
+/* peak_rss() -> bytes */
+static int bind_peak_rss(lua_State *L) {
+    struct rusage usage;
+    getrusage(RUSAGE_SELF, &usage);
+    lua_pushnumber(L, (double)usage.ru_maxrss * 1024);
+    return 1;
+}
+
+/* isatty(fd) -> boolean */
+static int bind_isatty(lua_State *L) {
+    lua_pushboolean(L, isatty(check_descriptor(L, 1)));
+    return 1;
+}
+
+/* columns(fd) -> the terminal's width, or nil */
+static int bind_columns(lua_State *L) {
+    struct winsize size;
+    if (ioctl(check_descriptor(L, 1), TIOCGWINSZ, &size) != 0 || size.ws_col == 0) return 0;
+    lua_pushinteger(L, size.ws_col);
+    return 1;
+}
+
+/* realpath(path) -> an absolute path without links, or nil and the reason */
+static int bind_realpath(lua_State *L) {
+    char resolved[PATH_MAX];
+    if (!realpath(luaL_checkstring(L, 1), resolved)) return push_errno(L, errno);
+    lua_pushstring(L, resolved);
+    return 1;
+}
+
+/* sync(path) -> true once a file or folder is on the disk, or nil and the reason */
+static int bind_sync(lua_State *L) {
+    int file = open(luaL_checkstring(L, 1), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    if (file < 0) return push_errno(L, errno);
+    int failure = fsync(file) == 0 ? 0 : errno;
+    close(file);
+    /* Some network file systems cannot sync a folder. */
+    if (failure && failure != EINVAL) return push_errno(L, failure);
+    lua_pushboolean(L, true);
+    return 1;
+}
+
+static void note_signal(int number) {
+    stop_signal = number;
+}
+
+static void catch_signal(int number, int flags) {
+    struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART | flags};
+    sigaction(number, &action, NULL);
+}
+
+/* catch_signals(); from now on a request to stop is only noted, for signal() */
+static int bind_catch_signals(lua_State *L) {
+    (void)L;
+    stop_signal = 0;
+    catch_signal(SIGINT, (int)SA_RESETHAND); /* a second Ctrl-C ends the process at once */
+    catch_signal(SIGTERM, 0);
+    catch_signal(SIGUSR1, 0); /* a scheduler's warning */
+    struct sigaction hangup;
+    sigaction(SIGHUP, NULL, &hangup);
+    if (hangup.sa_handler != SIG_IGN) catch_signal(SIGHUP, 0); /* nohup still holds */
+    return 0;
+}
+
+/* signal() -> the number of the stop signal received, or nil */
+static int bind_signal(lua_State *L) {
+    if (stop_signal)
+        lua_pushinteger(L, stop_signal);
+    else
+        lua_pushnil(L);
+    return 1;
+}
+
+int open_sys(lua_State *L) {
+    static const luaL_Reg functions[] = {
+        {"now", bind_now},           {"pid", bind_pid},
+        {"peak_rss", bind_peak_rss}, {"isatty", bind_isatty},
+        {"columns", bind_columns},   {"realpath", bind_realpath},
+        {"sync", bind_sync},         {"catch_signals", bind_catch_signals},
+        {"signal", bind_signal},     {NULL, NULL},
+    };
+    lua_newtable(L);
+    bind_register(L, functions);
+    return 1;
+}

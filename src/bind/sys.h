@@ -1,0 +1,9 @@
+/* The module luatrain._sys. */
+#ifndef LUATRAIN_BIND_SYS_H
+#define LUATRAIN_BIND_SYS_H
+
+#include "bind/bind.h"
+
+int open_sys(lua_State *L);
+
+#endif
