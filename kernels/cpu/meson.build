@@ -1,5 +1,10 @@
 # Compiled once for each instruction set.
 per_isa = files(
+  'matmul.c',
+  'matmul_blocked.c',
+  'matmul_pack.c',
+  'matmul_streamed.c',
+  'matmul_tile.c',
   'table.c',
 )
 

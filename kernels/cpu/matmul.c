@@ -1,0 +1,109 @@
+/* The matrix product: chooses a method, and shares the work among threads. */
+#include "kernels/cpu/matmul.h"
+
+#include <omp.h>
+
+#include "kernels/cpu/vecmath.h"
+
+enum {
+    STREAMED_ROWS = 8,
+    /* What bringing in a row of a or a column of b costs, in elements of c. */
+    ROW_COST = 8,
+    COL_COST = 16,
+};
+
+INLINE void finish_row(Product row, MapOp activation, const float *sums) {
+    int64_t cols = row.c.cols;
+    for (int64_t col = 0; col < cols; col += LANES) {
+        Vec x = vec_read(sums, DTYPE_F32, col, cols, 0);
+        if (row.bias) x += vec_read(row.bias, DTYPE_F32, col, cols, 0);
+        if (row.before) vec_write(row.before, row.c.dtype, col, cols, x);
+        if (row.accumulate) x += vec_read(row.c.data, row.c.dtype, col, cols, 0);
+        vec_write(row.c.data, row.c.dtype, col, cols, vec_activation(activation, x));
+    }
+}
+
+void KERNEL(matmul_finish)(const Product *product, const float *sums, int64_t stride) {
+    for (int64_t i = 0; i < product->c.rows; i++)
+        finish_row(product_part(product, i, 1, 0, INT64_MAX), product->activation,
+                   sums + i * stride);
+}
+
+static Factor factor_at(const View *x, int64_t index, int lines, int depth) {
+    return (Factor){.data = element_at(x->data, x->dtype, index * x->stride[0]),
+                    .dtype = x->dtype,
+                    .lines = x->shape[lines],
+                    .depth = x->shape[depth],
+                    .line_stride = x->stride[lines],
+                    .depth_stride = x->stride[depth]};
+}
+
+static Product product_at(const MatmulArgs *args, int64_t index) {
+    const View *c = &args->c;
+    int64_t start = index * c->stride[0];
+    return (Product){
+        .a = factor_at(&args->a, index, 1, 2),
+        .b = factor_at(&args->b, index, 2, 1),
+        .c = {element_at(c->data, c->dtype, start), c->dtype, c->shape[1], c->shape[2],
+              c->stride[1]},
+        .alpha = args->alpha,
+        .accumulate = args->accumulate,
+        .bias = args->bias,
+        .activation = args->activation,
+        .before = args->before ? element_at(args->before, c->dtype, start) : NULL,
+    };
+}
+
+/* Rectangles that cover c: down x across of them, each up to rows x cols. */
+typedef struct {
+    int64_t rows, cols, down, across;
+} Grid;
+
+/* The grid of at most `parts` whose largest rectangle takes the least time. */
+static Grid plan_grid(const Matrix *c, int64_t parts) {
+    Grid best = {0};
+    int64_t least = INT64_MAX;
+    for (int64_t down = c->rows > STREAMED_ROWS ? parts : 1; down > 0; down--) {
+        int64_t rows = divide_up(c->rows, down);
+        int64_t cols = min64(round_up(divide_up(c->cols, parts / down), TILE_COLS), c->cols);
+        int64_t cost = rows * cols + rows * ROW_COST + cols * COL_COST;
+        if (cost >= least) continue;
+        least = cost;
+        best = (Grid){rows, cols, divide_up(c->rows, rows), divide_up(c->cols, cols)};
+    }
+    return best;
+}
+
+/* No thread waits for another, and none shares an element's sum: so their number changes no bit. */
+static KernelError multiply_in_parts(const MatmulArgs *args) {
+    const Product first = product_at(args, 0);
+    const Method *method =
+        first.c.rows <= STREAMED_ROWS ? &KERNEL(matmul_streamed) : &KERNEL(matmul_blocked);
+    int64_t batch = args->c.shape[0];
+    int threads = cpu_threads_for(batch * max64(first.c.rows, STREAMED_ROWS) * first.c.cols /
+                                  LANES * (first.a.depth / 2 + 1));
+    bool whole_products = batch % threads == 0 || batch >= 8 * (int64_t)threads;
+    Grid grid = plan_grid(&first.c, whole_products ? 1 : threads);
+    int64_t parts = grid.down * grid.across;
+
+    Product largest = product_part(&first, 0, grid.rows, 0, grid.cols);
+    int64_t share = round_up(method->scratch_size(&largest), CACHE_LINE);
+    float *scratch = cpu_scratch(threads * share * sizeof(float));
+    if (!scratch) return "out of memory for a matrix product's working space";
+
+#pragma omp parallel for num_threads(threads) schedule(static)
+    for (int64_t i = 0; i < batch * parts; i++) {
+        Product whole = product_at(args, i / parts);
+        Product part = product_part(&whole, i % parts / grid.across * grid.rows, grid.rows,
+                                    i % grid.across * grid.cols, grid.cols);
+        method->multiply(&part, scratch + omp_get_thread_num() * share);
+    }
+    return NULL;
+}
+
+KernelError KERNEL(matmul)(Stream stream, const MatmulArgs *args) {
+    (void)stream;
+    const int64_t *shape = args->c.shape;
+    if (shape[0] == 0 || shape[1] == 0 || shape[2] == 0) return NULL;
+    return multiply_in_parts(args);
+}

@@ -1,0 +1,119 @@
+/* Copies pieces of a product's factors into the order in which its tiles read them. */
+#include "kernels/cpu/matmul.h"
+
+#define FOUR_LANES(f, i, arg) f(i, arg), f((i) + 1, arg), f((i) + 2, arg), f((i) + 3, arg)
+#if LANES == 4
+#define EACH_LANE(f, arg) FOUR_LANES(f, 0, arg)
+#elif LANES == 8
+#define EACH_LANE(f, arg) FOUR_LANES(f, 0, arg), FOUR_LANES(f, 4, arg)
+#else
+#define EACH_LANE(f, arg)                                                                          \
+    FOUR_LANES(f, 0, arg), FOUR_LANES(f, 4, arg), FOUR_LANES(f, 8, arg), FOUR_LANES(f, 12, arg)
+#endif
+
+/* Shuffles that interleave a half of two vectors: by lanes within each quad of lanes, or by quads.
+ * Each is one instruction on every processor. */
+#define ZIP_LANES(i, half) ((i) / 4 * 4 + (half)*2 + (i) % 4 / 2 + (i) % 2 * LANES)
+#define ZIP_QUADS(i, half) ((half)*LANES / 2 + (i) / 8 * 4 + (i) % 4 + (i) / 4 % 2 * LANES)
+#define ZIP(how, half, x, y) __builtin_shufflevector(x, y, EACH_LANE(how, half))
+
+INLINE void transpose(Vec rows[LANES]) {
+    Vec old[LANES];
+#pragma GCC unroll 2
+    for (int pass = 0; pass < 2; pass++) {
+        memcpy(old, rows, sizeof old);
+#pragma GCC unroll 8
+        for (int i = 0; i < LANES; i += 2) {
+            int from = i / 4 * 4 + i % 4 / 2;
+            rows[i] = ZIP(ZIP_LANES, 0, old[from], old[from + 2]);
+            rows[i + 1] = ZIP(ZIP_LANES, 1, old[from], old[from + 2]);
+        }
+    }
+#pragma GCC unroll 2
+    for (int quads = LANES / 4; quads > 1; quads /= 2) {
+        memcpy(old, rows, sizeof old);
+#pragma GCC unroll 8
+        for (int i = 0; i < LANES / 2; i++) {
+            int to = i / 4 * 8 + i % 4;
+            rows[to] = ZIP(ZIP_QUADS, 0, old[i], old[i + LANES / 2]);
+            rows[to + 4] = ZIP(ZIP_QUADS, 1, old[i], old[i + LANES / 2]);
+        }
+    }
+}
+
+void KERNEL(pack_lines)(const Factor *x, float *to, int64_t stride) {
+    const Factor from = *x; /* a copy, which the stores cannot alias */
+    for (int64_t line = 0; line < from.lines; line++) {
+        const void *data = element_at(from.data, from.dtype, line * from.line_stride);
+        for (int64_t d = 0; d < from.depth; d += LANES)
+            vec_store(to + line * stride + d, vec_read(data, from.dtype, d, from.depth, 0));
+    }
+}
+
+/* Packs adjacent lines into panels of `width`. A store that passes the width is overwritten by
+ * the next depth's. Several depths go together, so that each visit to a panel fills cache lines. */
+INLINE void copy_panels(Factor x, DType dtype, int64_t width, float *to, int64_t stride) {
+    enum { GROUP = 8 };
+    int64_t reach = round_up(width, LANES);
+    for (int64_t first = 0; first < x.depth; first += GROUP) {
+        int64_t end = min64(first + GROUP, x.depth);
+        float *panel = to;
+        int64_t line = 0;
+        for (; line + reach <= x.lines; line += width, panel += stride)
+            for (int64_t d = first; d < end; d++)
+#pragma GCC unroll 4
+                for (int64_t i = 0; i < width; i += LANES)
+                    vec_store(panel + d * width + i,
+                              vec_load_as(x.data, dtype, d * x.depth_stride + line + i));
+        for (; line < x.lines; line += width, panel += stride)
+            for (int64_t d = first; d < end; d++)
+                for (int64_t i = 0; i < width; i += LANES)
+                    vec_store(panel + d * width + i,
+                              vec_read(element_at(x.data, dtype, d * x.depth_stride), dtype,
+                                       line + i, x.lines, 0));
+    }
+}
+
+/* Packs up to LANES lines, whose elements are adjacent, into one vector's width of a panel. */
+INLINE void transpose_lines(Factor x, DType dtype, float *to) {
+    int64_t d = 0;
+    for (; x.lines == LANES && d + LANES <= x.depth; d += LANES) {
+        Vec square[LANES];
+#pragma GCC unroll 16
+        for (int64_t i = 0; i < LANES; i++)
+            square[i] = vec_load_as(x.data, dtype, i * x.line_stride + d);
+        transpose(square);
+#pragma GCC unroll 16
+        for (int64_t i = 0; i < LANES; i++)
+            vec_store(to + (d + i) * TILE_COLS, square[i]);
+    }
+    for (; d < x.depth; d++) {
+        vec_store(to + d * TILE_COLS, vec_splat(0));
+        for (int64_t i = 0; i < x.lines; i++)
+            to[d * TILE_COLS + i] = load_as(x.data, dtype, i * x.line_stride + d);
+    }
+}
+
+void KERNEL(pack_row_panels)(const Factor *a, float *to, int64_t stride) {
+    if (a->dtype == DTYPE_F32)
+        copy_panels(*a, DTYPE_F32, TILE_ROWS, to, stride);
+    else
+        copy_panels(*a, DTYPE_BF16, TILE_ROWS, to, stride);
+}
+
+INLINE void pack_col_panels_as(Factor b, DType dtype, float *to, int64_t stride) {
+    if (b.line_stride == 1) {
+        copy_panels(b, dtype, TILE_COLS, to, stride);
+        return;
+    }
+    for (int64_t line = 0; line < b.lines; line += LANES)
+        transpose_lines(factor_lines(b, line, LANES), dtype,
+                        to + line / TILE_COLS * stride + line % TILE_COLS);
+}
+
+void KERNEL(pack_col_panels)(const Factor *b, float *to, int64_t stride) {
+    if (b->dtype == DTYPE_F32)
+        pack_col_panels_as(*b, DTYPE_F32, to, stride);
+    else
+        pack_col_panels_as(*b, DTYPE_BF16, to, stride);
+}
