@@ -1,10 +1,14 @@
 # Compiled once for each instruction set.
 per_isa = files(
+  'cross_entropy.c',
+  'dropout.c',
   'matmul.c',
   'matmul_blocked.c',
   'matmul_pack.c',
   'matmul_streamed.c',
   'matmul_tile.c',
+  'norm.c',
+  'optim.c',
   'table.c',
 )
 

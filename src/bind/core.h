@@ -8,8 +8,10 @@ void bind_devices(lua_State *L);
 
 void bind_keys(lua_State *L);
 
+void bind_layers(lua_State *L);
 void bind_matmuls(lua_State *L);
 
+void bind_optimizers(lua_State *L);
 void bind_storage(lua_State *L);
 
 void bind_views(lua_State *L);

@@ -8,7 +8,9 @@ static int open_core(lua_State *L) {
     bind_handles(L);
     bind_devices(L);
     bind_keys(L);
+    bind_layers(L);
     bind_matmuls(L);
+    bind_optimizers(L);
     bind_storage(L);
     bind_views(L);
     return 1;

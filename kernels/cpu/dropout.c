@@ -1,0 +1,24 @@
+/* Dropout with the residual add. The mask is made again whenever it is needed, and never stored. */
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/vecmath.h"
+
+static void drop_row(DropoutArgs args, int64_t row) {
+    const void *x = matrix_row(&args.x, row);
+    const void *residual = args.residual.data ? matrix_row(&args.residual, row) : NULL;
+    void *out = matrix_row(&args.out, row);
+    DropoutRow mask = dropout_row(&args.dropout, row, 0);
+    int64_t cols = args.x.cols;
+    for (int64_t i = 0; i < cols; i += LANES) {
+        Vec kept = vec_read(x, args.x.dtype, i, cols, 0) * dropout_factors(&mask, i);
+        if (residual) kept += vec_read(residual, args.residual.dtype, i, cols, 0);
+        vec_write(out, args.out.dtype, i, cols, kept);
+    }
+}
+
+KernelError KERNEL(dropout)(Stream stream, const DropoutArgs *args) {
+    (void)stream;
+#pragma omp parallel for num_threads(cpu_threads_for(args->x.rows * args->x.cols))
+    for (int64_t row = 0; row < args->x.rows; row++)
+        drop_row(*args, row);
+    return NULL;
+}

@@ -1,0 +1,108 @@
+/* Layer norm and RMS norm. A row stays in the first cache for all of its passes. */
+#include <omp.h>
+
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/simd.h"
+
+INLINE float row_mean(const void *x, DType dtype, int64_t cols) {
+    Vec sum = {0};
+    for (int64_t i = 0; i < cols; i += LANES)
+        sum += vec_read(x, dtype, i, cols, 0);
+    return vec_sum(sum) / (float)cols;
+}
+
+INLINE float row_variance(const void *x, DType dtype, int64_t cols, float mean) {
+    Vec sum = {0};
+    for (int64_t i = 0; i < cols; i += LANES) {
+        Vec centred = vec_read(x, dtype, i, cols, mean) - mean;
+        sum += centred * centred;
+    }
+    return vec_sum(sum) / (float)cols;
+}
+
+INLINE void norm_row(NormArgs args, int64_t row, DType x_type, DType y_type) {
+    const void *x = matrix_row(&args.x, row);
+    void *y = matrix_row(&args.y, row);
+    int64_t cols = args.x.cols;
+    float mean = args.mean ? row_mean(x, x_type, cols) : 0;
+    float inv_std = 1 / sqrtf(row_variance(x, x_type, cols, mean) + args.eps);
+    for (int64_t i = 0; i < cols; i += LANES) {
+        Vec out = (vec_read(x, x_type, i, cols, 0) - mean) * inv_std *
+                  vec_read(args.gain, DTYPE_F32, i, cols, 0);
+        if (args.bias) out += vec_read(args.bias, DTYPE_F32, i, cols, 0);
+        vec_write(y, y_type, i, cols, out);
+    }
+    if (args.mean) args.mean[row] = mean;
+    args.inv_std[row] = inv_std;
+}
+
+KernelError KERNEL(norm)(Stream stream, const NormArgs *args) {
+    (void)stream;
+    bool all_f32 = args->x.dtype == DTYPE_F32 && args->y.dtype == DTYPE_F32;
+#pragma omp parallel for num_threads(cpu_threads_for(args->x.rows * args->x.cols))
+    for (int64_t row = 0; row < args->x.rows; row++) {
+        if (all_f32)
+            norm_row(*args, row, DTYPE_F32, DTYPE_F32);
+        else
+            norm_row(*args, row, args->x.dtype, args->y.dtype);
+    }
+    return NULL;
+}
+
+/* `dgain` and `dbias` are the thread's own sums, in whole vectors. */
+INLINE void backward_row(NormBackwardArgs args, int64_t row, float *dgain, float *dbias,
+                         DType x_type, DType dy_type) {
+    const void *x = matrix_row(&args.x, row), *dy = matrix_row(&args.dy, row);
+    const void *residual = args.residual.data ? matrix_row(&args.residual, row) : NULL;
+    void *dx = matrix_row(&args.dx, row);
+    int64_t cols = args.x.cols;
+    float mean = args.mean ? args.mean[row] : 0, inv_std = args.inv_std[row];
+
+    Vec sum = {0}, dot = {0};
+    for (int64_t i = 0; i < cols; i += LANES) {
+        Vec unit = (vec_read(x, x_type, i, cols, mean) - mean) * inv_std;
+        Vec grad = vec_read(dy, dy_type, i, cols, 0);
+        vec_store(dgain + i, vec_load(dgain + i) + grad * unit);
+        vec_store(dbias + i, vec_load(dbias + i) + grad);
+        grad *= vec_read(args.gain, DTYPE_F32, i, cols, 0);
+        sum += grad;
+        dot += grad * unit;
+    }
+    float shift = args.mean ? vec_sum(sum) / (float)cols : 0, along = vec_sum(dot) / (float)cols;
+    for (int64_t i = 0; i < cols; i += LANES) {
+        Vec unit = (vec_read(x, x_type, i, cols, mean) - mean) * inv_std;
+        Vec grad = vec_read(dy, dy_type, i, cols, 0) * vec_read(args.gain, DTYPE_F32, i, cols, 0);
+        Vec out = (grad - shift - unit * along) * inv_std;
+        if (residual) out += vec_read(residual, x_type, i, cols, 0);
+        vec_write(dx, x_type, i, cols, out);
+    }
+}
+
+static void add_sums(float *total, const float *sums, int64_t cols, int threads, int64_t stride) {
+    for (int thread = 0; total && thread < threads; thread++)
+        for (int64_t i = 0; i < cols; i++)
+            total[i] += sums[thread * stride + i];
+}
+
+KernelError KERNEL(norm_backward)(Stream stream, const NormBackwardArgs *args) {
+    (void)stream;
+    enum { PAGE_FLOATS = 1024 }; /* the prefetcher would drag a neighbour's sums between cores */
+    int threads = cpu_threads_for(args->x.rows * args->x.cols);
+    int64_t width = round_up(args->x.cols, LANES), stride = round_up(2 * width, PAGE_FLOATS);
+    float *sums = cpu_scratch(threads * stride * sizeof *sums);
+    if (!sums) return "out of memory for a norm's working space";
+    memset(sums, 0, threads * stride * sizeof *sums);
+    bool all_f32 = args->x.dtype == DTYPE_F32 && args->dy.dtype == DTYPE_F32;
+
+#pragma omp parallel for num_threads(threads) schedule(static)
+    for (int64_t row = 0; row < args->x.rows; row++) {
+        float *own = sums + omp_get_thread_num() * stride;
+        if (all_f32)
+            backward_row(*args, row, own, own + width, DTYPE_F32, DTYPE_F32);
+        else
+            backward_row(*args, row, own, own + width, args->x.dtype, args->dy.dtype);
+    }
+    add_sums(args->dgain, sums, args->x.cols, threads, stride);
+    add_sums(args->dbias, sums + width, args->x.cols, threads, stride);
+    return NULL;
+}

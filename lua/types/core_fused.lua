@@ -1,0 +1,73 @@
+---@meta
+
+---@class luatrain.Core
+local core = {}
+
+---@param ... string|number
+---@return integer key a hash, for the random generator
+function core.key(...) end
+
+---@class luatrain.MatmulOptions
+---@field out? Tensor of the factors' type or f32
+---@field bias? Tensor
+---@field activation? luatrain.Activation
+---@field alpha? number scales the product
+---@field accumulate? boolean add to `out`
+---@field before? boolean also return the activation's input
+
+---@param a Tensor [m, k] or [batch, m, k]
+---@param b Tensor [k, n] or [batch, k, n]
+---@param options? luatrain.MatmulOptions
+---@return Tensor product
+---@return Tensor? before
+function core.matmul(a, b, options) end
+
+---@param x Tensor
+---@param gain Tensor
+---@param bias Tensor?
+---@param eps number
+---@param centred boolean layer norm, or else RMS norm
+---@param dtype string the result's
+---@return Tensor y
+---@return Tensor inv_std
+---@return Tensor? mean
+function core.norm(x, gain, bias, eps, centred, dtype) end
+
+---@param dy Tensor
+---@param x Tensor
+---@param gain Tensor
+---@param inv_std Tensor
+---@param mean Tensor?
+---@param residual Tensor? added to the result
+---@param dgain Tensor? added to
+---@param dbias Tensor? added to
+---@return Tensor dx
+function core.norm_backward(dy, x, gain, inv_std, mean, residual, dgain, dbias) end
+
+---@param x Tensor
+---@param p number
+---@param key integer
+---@param row_ids Tensor?
+---@param residual Tensor?
+---@param dtype string the result's
+---@return Tensor
+function core.dropout(x, p, key, row_ids, residual, dtype) end
+
+---@param logits Tensor
+---@param targets Tensor i32, one a row
+---@param smoothing number
+---@param grad_scale Tensor? if given, the logits become their gradient times this
+---@return Tensor losses one a row
+function core.cross_entropy(logits, targets, smoothing, grad_scale) end
+
+---@param x Tensor
+---@param total Tensor one value, to which the sum of squares is added
+function core.sum_squares(x, total) end
+
+---@param run luatrain.UpdateRun with `mean` and `square`
+---@param settings { lr: number, weight_decay: number, beta1: number, beta2: number, eps: number, decoupled: boolean }
+function core.adam(run, settings) end
+
+---@param run luatrain.UpdateRun with `velocity`, if there is momentum
+---@param settings { lr: number, weight_decay: number, momentum: number, nesterov: boolean }
+function core.sgd(run, settings) end
