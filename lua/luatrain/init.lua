@@ -3,7 +3,9 @@
 ---Editors read this as plain code, and so know the types. When it runs, `require` only takes note.
 local function public()
   -- One name a line, in order: `name = require("module"),` or `name = require("module").field,`
-  return {}
+  return {
+    options = require("luatrain.options").parse,
+  }
 end
 
 ---@type table<table, { module: string, field: string? }>

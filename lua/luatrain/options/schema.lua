@@ -1,0 +1,90 @@
+---All the options of a recipe, and the spellings that lead to them.
+local Option = require("luatrain.options.option")
+local nearest = require("luatrain.nearest")
+
+---Maps names to entries, or to bare defaults. A string at [1] is the group's title in --help.
+---@alias luatrain.OptionGroup table<string|1, luatrain.OptionEntry|boolean|number|string>
+
+---@class luatrain.OptionSchema
+---@field list luatrain.Option[] group by group, and by name within each
+---@field private spellings table<string, luatrain.Option>
+local Schema = {}
+Schema.__index = Schema
+
+local CONFIG_HELP = "a YAML, JSON or Lua file of options; flags win over it"
+
+---@param map table
+---@return string[]
+function Schema.sorted_names(map)
+  local names = {}
+  for name in pairs(map) do
+    names[#names + 1] = type(name) == "string" and name or nil
+  end
+  table.sort(names)
+  return names
+end
+
+---@private
+---@param group luatrain.OptionGroup
+function Schema:add(group)
+  local title = type(group[1]) == "string" and group[1] or "Options"
+  for _, name in ipairs(Schema.sorted_names(group)) do
+    if not self.spellings[name] then
+      self.spellings[name] = Option.new(name, title --[[@as string]])
+      table.insert(self.list, self.spellings[name])
+    end
+    self.spellings[name]:amend(group[name])
+  end
+end
+
+---@private
+---@param option luatrain.Option
+function Schema:add_spellings(option)
+  for _, spelling in ipairs({ option.name, unpack(option.aliases) }) do
+    spelling = spelling:gsub("-", "_")
+    local other = self.spellings[spelling] or option
+    if other ~= option then
+      error(("options: %s names both %s and %s"):format(spelling, other.name, option.name), 0)
+    end
+    self.spellings[spelling] = option
+  end
+end
+
+---@param ... luatrain.OptionGroup
+---@return luatrain.OptionSchema
+function Schema.new(...)
+  local self = setmetatable({ list = {}, spellings = {} }, Schema)
+  self:add({ config = { nil, CONFIG_HELP, type = "string" } })
+  for i = 1, select("#", ...) do
+    local group = select(i, ...)
+    if type(group) ~= "table" then
+      error(("options: argument %d must be a table of options, not %s"):format(i, type(group)), 0)
+    end
+    self:add(group)
+  end
+  for _, option in ipairs(self.list) do
+    self:add_spellings(option)
+  end
+  return self
+end
+
+---@param spelling string a name or an alias, with dashes or underscores
+---@return luatrain.Option?
+function Schema:find(spelling)
+  return self.spellings[spelling:gsub("-", "_")]
+end
+
+---@param spelling string an unknown one
+---@param dashes string goes before a name
+---@return string sentence what to write in its place
+function Schema:hint(spelling, dashes)
+  spelling = spelling:gsub("-", "_")
+  local names = Schema.sorted_names(self.spellings)
+  for _, option in ipairs(spelling:find("^no_") and self.list or {}) do
+    names[#names + 1] = option.type == "boolean" and "no_" .. option.name or nil
+  end
+  local near = nearest(spelling, names)
+  return near and ("Did you mean %s%s?"):format(dashes, near) or "--help lists the options."
+end
+
+return Schema
