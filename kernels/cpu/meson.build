@@ -1,5 +1,8 @@
 # Compiled once for each instruction set.
 per_isa = files(
+  'index.c',
+  'map.c',
+  'map_ops.c',
   'cross_entropy.c',
   'dropout.c',
   'matmul.c',
@@ -9,7 +12,11 @@ per_isa = files(
   'matmul_tile.c',
   'norm.c',
   'optim.c',
+  'random.c',
+  'reduce.c',
+  'softmax.c',
   'table.c',
+  'topk.c',
 )
 
 # Compiled once.

@@ -15,6 +15,11 @@ void bind_register(lua_State *L, const luaL_Reg *functions) {
     }
 }
 
+void bind_rename(lua_State *L, int index) {
+    lua_pushvalue(L, index);
+    lua_replace(L, lua_upvalueindex(1));
+}
+
 void bind_error(lua_State *L, const char *format, ...) {
     Error error;
     va_list arguments;

@@ -17,6 +17,9 @@ void bind_preload(lua_State *L);
 /* Adds functions to the table on top of the stack. Each one's errors start with its name. */
 void bind_register(lua_State *L, const luaL_Reg *functions);
 
+/* Makes the running function's errors start with the string at `index` from now on. */
+void bind_rename(lua_State *L, int index);
+
 /* Raises "name: message", with printf's formats. The host adds the user's line. */
 _Noreturn void bind_error(lua_State *L, const char *format, ...)
     __attribute__((format(printf, 2, 3)));

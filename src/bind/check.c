@@ -68,7 +68,11 @@ void *opt_elements(lua_State *L, int index, const char *what, const Device *devi
 
 Tensor *check_contiguous(lua_State *L, int index) {
     Tensor *tensor = check_tensor(L, index);
-    if (tensor_is_contiguous(tensor)) return tensor;
+    return tensor_is_contiguous(tensor) ? tensor : replace_with_copy(L, index);
+}
+
+Tensor *replace_with_copy(lua_State *L, int index) {
+    const Tensor *tensor = check_tensor(L, index);
     if (index < 0) index += lua_gettop(L) + 1;
     Tensor *copy = push_like(L, tensor, tensor->dtype);
     MapArgs args = {.op = MAP_COPY,

@@ -30,6 +30,9 @@ void *opt_elements(lua_State *L, int index, const char *what, const Device *devi
  * on the stack. */
 Tensor *check_contiguous(lua_State *L, int index);
 
+/* Replaces the argument on the stack with a contiguous copy. */
+Tensor *replace_with_copy(lua_State *L, int index);
+
 /* Rows of floats, to be read. A copy replaces the argument if its strides do not suit. */
 Matrix check_rows(lua_State *L, int index, const char *what, const Device *device);
 

@@ -6,11 +6,14 @@
 static int open_core(lua_State *L) {
     lua_newtable(L);
     bind_handles(L);
+    bind_axes(L);
     bind_devices(L);
     bind_keys(L);
     bind_layers(L);
+    bind_maps(L);
     bind_matmuls(L);
     bind_optimizers(L);
+    bind_randoms(L);
     bind_storage(L);
     bind_views(L);
     return 1;
