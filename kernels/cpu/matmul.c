@@ -2,11 +2,14 @@
 #include "kernels/cpu/matmul.h"
 
 #include <omp.h>
+#include <stdlib.h>
 
+#include "kernels/cpu/matmul_onednn.h"
 #include "kernels/cpu/vecmath.h"
 
 enum {
     STREAMED_ROWS = 8,
+    ONEDNN_WORK = 1 << 20, /* multiply-adds; fewer do not repay a call to the library */
     /* What bringing in a row of a or a column of b costs, in elements of c. */
     ROW_COST = 8,
     COL_COST = 16,
@@ -101,9 +104,60 @@ static KernelError multiply_in_parts(const MatmulArgs *args) {
     return NULL;
 }
 
+#ifdef __x86_64__
+
+/* On AVX2 our own kernel measures faster. Without bf16 instructions the library emulates them. */
+static bool suits_onednn(const MatmulArgs *args) {
+#ifdef __AVX512F__
+    const int64_t *shape = args->c.shape;
+    return shape[1] > STREAMED_ROWS && shape[1] * shape[2] * args->a.shape[2] >= ONEDNN_WORK &&
+           (args->a.dtype == DTYPE_F32 || __builtin_cpu_supports("avx512bf16"));
+#else
+    (void)args;
+    return false;
+#endif
+}
+
+/* c = activation(input), which is laid out as c and may be c. */
+static void activate(const Matrix *c, MapOp activation, const void *input) {
+#pragma omp parallel for num_threads(cpu_threads_for(c->rows * c->cols)) schedule(static)
+    for (int64_t i = 0; i < c->rows; i++) {
+        const Matrix out = *c; /* a copy, which the stores cannot alias */
+        const void *from = element_at(input, out.dtype, i * out.stride);
+        for (int64_t col = 0; col < out.cols; col += LANES)
+            vec_write(matrix_row(&out, i), out.dtype, col, out.cols,
+                      vec_activation(activation, vec_read(from, out.dtype, col, out.cols, 0)));
+    }
+}
+
+/* The library cannot also keep the activation's input, so the activation is a pass of our own. */
+static KernelError multiply_by_onednn(const MatmulArgs *args) {
+    MatmulArgs linear = *args;
+    if (args->before) linear.c.data = args->before;
+    OnednnResult result = cpu_onednn_multiply(&linear);
+    if (result == ONEDNN_DECLINED) return multiply_in_parts(args);
+    if (result == ONEDNN_FAILED)
+        return "oneDNN failed in a matrix product. Set LUATRAIN_MATMUL=packed to go without it.";
+    const Product product = product_at(args, 0);
+    if (args->before || args->activation != MAP_COPY)
+        activate(&product.c, args->activation, linear.c.data);
+    return NULL;
+}
+
+#endif
+
 KernelError KERNEL(matmul)(Stream stream, const MatmulArgs *args) {
     (void)stream;
     const int64_t *shape = args->c.shape;
     if (shape[0] == 0 || shape[1] == 0 || shape[2] == 0) return NULL;
+    const char *method = getenv("LUATRAIN_MATMUL");
+    bool forced = method && *method;
+    if (forced && strcmp(method, "onednn") != 0 && strcmp(method, "packed") != 0)
+        return cpu_error("LUATRAIN_MATMUL is \"%.40s\". Make it onednn or packed, or unset it.",
+                         method);
+#ifdef __x86_64__
+    if (forced ? strcmp(method, "onednn") == 0 : suits_onednn(args))
+        return multiply_by_onednn(args);
+#endif
     return multiply_in_parts(args);
 }

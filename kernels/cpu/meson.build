@@ -34,6 +34,8 @@ if host_machine.cpu_family() == 'x86_64'
     'avx2': ['-DLANES=8', '-mavx2', '-mfma'],
     'avx512': ['-DLANES=16', '-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mfma'],
   }
+  common += files('matmul_onednn.c')
+  cpu_dependencies += cc.find_library('dnnl', has_headers: 'oneapi/dnnl/dnnl.h')
 endif
 if get_option('wide_isa')
   isas += {'wide': ['-DLANES=16']}
