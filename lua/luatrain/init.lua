@@ -4,6 +4,7 @@
 local function public()
   -- One name a line, in order: `name = require("module"),` or `name = require("module").field,`
   return {
+    dist = require("luatrain.dist"),
     options = require("luatrain.options").parse,
   }
 end

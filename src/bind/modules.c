@@ -1,5 +1,6 @@
 /* The C modules. They are private to lua/luatrain, and lua/types describes them. */
 #include "bind/core.h"
+#include "bind/dist.h"
 #include "bind/handle.h"
 #include "bind/sys.h"
 
@@ -22,6 +23,7 @@ static int open_core(lua_State *L) {
 void bind_preload(lua_State *L) {
     static const luaL_Reg modules[] = {
         {"luatrain._core", open_core},
+        {"luatrain._dist", open_dist},
         {"luatrain._sys", open_sys},
         {NULL, NULL},
     };

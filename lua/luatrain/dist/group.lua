@@ -1,0 +1,77 @@
+---A set of ranks, and the collectives among them. Its functions are called with a dot.
+local errors = require("luatrain.errors")
+local native = require("luatrain._dist")
+local values = require("luatrain.dist.values")
+
+---@alias luatrain.CombineOp "sum"|"max"|"min"
+
+---The same calls, which return at once. Leave their tensors alone until `:wait()` returns.
+---@class luatrain.Starters
+---@field all_reduce fun(tensor: Tensor, op?: luatrain.CombineOp): luatrain.Transfer
+---@field reduce_scatter fun(part: Tensor, whole: Tensor, op?: luatrain.CombineOp): luatrain.Transfer
+---@field all_gather fun(whole: Tensor, part: Tensor): luatrain.Transfer
+---@field broadcast fun(tensor: Tensor, root?: integer): luatrain.Transfer
+---@field barrier fun(): luatrain.Transfer
+---@field send fun(tensor: Tensor, to: integer): luatrain.Transfer
+---@field receive fun(tensor: Tensor, from: integer): luatrain.Transfer
+
+---Each call returns its first tensor.
+---@class luatrain.Group
+---@field rank integer this process's place in the group, from 0
+---@field size integer
+---@field all_reduce fun(tensor: Tensor, op?: luatrain.CombineOp): Tensor
+---@field reduce_scatter fun(part: Tensor, whole: Tensor, op?: luatrain.CombineOp): Tensor
+---@field all_gather fun(whole: Tensor, part: Tensor): Tensor
+---@field broadcast fun(tensor: Tensor, root?: integer): Tensor
+---@field barrier fun()
+---@field send fun(tensor: Tensor, to: integer): Tensor
+---@field receive fun(tensor: Tensor, from: integer): Tensor
+---@field start luatrain.Starters
+---@field sum fun(...: number): number ... each number's sum over the ranks, in doubles
+---@field share fun(value: any, root?: integer): any the root's plain value, on every rank
+---@field collect fun(value: any): any[] every rank's plain value; rank 0's is first
+
+local COLLECTIVES =
+  { "all_reduce", "reduce_scatter", "all_gather", "broadcast", "barrier", "send", "receive" }
+
+---@class luatrain.Transfer
+---@field package flight userdata
+---@field package tensor Tensor?
+local Transfer = {}
+Transfer.__index = Transfer
+
+---Waits until this rank's side is done.
+---@return Tensor? tensor the call's first
+function Transfer:wait()
+  local ok, problem = native.wait(self.flight)
+  if not ok then errors.fatal("%s", problem) end
+  return self.tensor
+end
+
+---@param members integer[] ranks in the whole job
+---@param rank integer this process's place among them
+---@return luatrain.Group
+local function new_group(members, rank)
+  local group = { rank = rank, size = #members, start = {} }
+  for _, name in ipairs(COLLECTIVES) do
+    local function start(tensor, ...)
+      if tensor == group then error(("call %s with a dot, not a colon"):format(name), 2) end
+      native.poll() -- frees what handles that were dropped still pin
+      local flight, problem = native[name](members, tensor, ...)
+      if not flight then errors.fatal("%s", problem) end
+      return setmetatable({ flight = flight, tensor = tensor }, Transfer)
+    end
+    group.start[name] = start
+    group[name] = function(...)
+      return start(...):wait()
+    end
+  end
+  for name, fn in pairs(values) do
+    group[name] = function(...)
+      return fn(group, ...)
+    end
+  end
+  return group
+end
+
+return new_group

@@ -1,0 +1,16 @@
+/* What mpirun or srun told this process through its environment. Nothing here starts MPI. */
+#ifndef LUATRAIN_DIST_LAUNCHER_H
+#define LUATRAIN_DIST_LAUNCHER_H
+
+#include <stdbool.h>
+
+/* Whether this process may be one of several ranks. */
+bool launcher_has_peers(void);
+
+/* Whether all ranks are known to be on this host. */
+bool launcher_is_one_host(void);
+
+/* A variable's value as a whole number, or `fallback` if it is not set to one. */
+int launcher_number(const char *name, int fallback);
+
+#endif

@@ -1,0 +1,122 @@
+#include "dist/rounds.h"
+
+#include "dist/combine.h"
+
+typedef enum { PHASE_REDUCE, PHASE_SCATTER, PHASE_GATHER, PHASE_DIRECT } Phase;
+
+const char *const transfer_names[] = {
+    "all_reduce", "reduce_scatter", "all_gather", "broadcast", "barrier", "send", "receive", NULL,
+};
+
+static int64_t divide_up(int64_t a, int64_t b) {
+    return (a + b - 1) / b;
+}
+
+static int64_t smaller(int64_t a, int64_t b) {
+    return a < b ? a : b;
+}
+
+/* With two phases, each piece goes through both before the next, while it is in the cache. */
+static int phase_count(const Transfer *transfer) {
+    return transfer->kind == TRANSFER_ALL_REDUCE || transfer->kind == TRANSFER_BROADCAST ? 2 : 1;
+}
+
+static Phase phase_of(const Rounds *rounds) {
+    switch (rounds->transfer->kind) {
+    case TRANSFER_ALL_REDUCE: return rounds->round % 2 ? PHASE_GATHER : PHASE_REDUCE;
+    case TRANSFER_BROADCAST: return rounds->round % 2 ? PHASE_GATHER : PHASE_SCATTER;
+    case TRANSFER_REDUCE_SCATTER: return PHASE_REDUCE;
+    case TRANSFER_SEND:
+    case TRANSFER_RECEIVE: return PHASE_DIRECT;
+    default: return PHASE_GATHER;
+    }
+}
+
+static int part_count(const Rounds *rounds) {
+    return phase_of(rounds) == PHASE_DIRECT ? 1 : rounds->transfer->group.size;
+}
+
+static int64_t part_length(const Rounds *rounds) {
+    return divide_up(rounds->transfer->count, part_count(rounds));
+}
+
+static int64_t piece_start(const Rounds *rounds) {
+    return rounds->round / phase_count(rounds->transfer) * rounds->piece;
+}
+
+/* This round's piece of a part of the whole tensor. The last parts may be short, or empty. */
+static Message piece_of(const Rounds *rounds, int part) {
+    const Transfer *transfer = rounds->transfer;
+    int64_t first = part * part_length(rounds) + piece_start(rounds);
+    int64_t end = smaller((part + 1) * part_length(rounds), transfer->count);
+    if (first >= end) return (Message){0};
+    return (Message){element_at(transfer->whole, transfer->dtype, first),
+                     smaller(rounds->piece, end - first) * dtype_size(transfer->dtype)};
+}
+
+/* Where this rank keeps the finished piece of its own part. */
+static Message own_piece(const Rounds *rounds) {
+    const Transfer *transfer = rounds->transfer;
+    Message piece = piece_of(rounds, transfer->group.rank);
+    if (transfer->part)
+        piece.data = element_at(transfer->part, transfer->dtype, piece_start(rounds));
+    return piece;
+}
+
+static char *inbox_of(const Rounds *rounds, int peer) {
+    return element_at(rounds->inbox, rounds->transfer->dtype, peer * rounds->piece);
+}
+
+static bool is_root(const Transfer *transfer, int rank) {
+    return transfer->kind == TRANSFER_BROADCAST && transfer->peer == rank;
+}
+
+Rounds rounds_plan(const Transfer *transfer, char *inbox, int64_t inbox_bytes) {
+    Rounds rounds = {.transfer = transfer};
+    rounds.inbox = inbox;
+    rounds.piece = inbox_bytes / dtype_size(transfer->dtype) / part_count(&rounds);
+    int64_t pieces = divide_up(part_length(&rounds), rounds.piece);
+    rounds.count = (pieces > 0 ? pieces : 1) * phase_count(transfer);
+    return rounds;
+}
+
+Message rounds_outgoing(const Rounds *rounds, int peer) {
+    const Transfer *transfer = rounds->transfer;
+    switch (phase_of(rounds)) {
+    case PHASE_REDUCE: return piece_of(rounds, peer);
+    case PHASE_SCATTER:
+        return is_root(transfer, transfer->group.rank) ? piece_of(rounds, peer) : (Message){0};
+    case PHASE_GATHER: return is_root(transfer, peer) ? (Message){0} : own_piece(rounds);
+    default: return piece_of(rounds, 0);
+    }
+}
+
+Message rounds_incoming(const Rounds *rounds, int peer) {
+    const Transfer *transfer = rounds->transfer;
+    switch (phase_of(rounds)) {
+    case PHASE_REDUCE: return (Message){inbox_of(rounds, peer), own_piece(rounds).bytes};
+    case PHASE_SCATTER: return is_root(transfer, peer) ? own_piece(rounds) : (Message){0};
+    case PHASE_GATHER:
+        return is_root(transfer, transfer->group.rank) ? (Message){0} : piece_of(rounds, peer);
+    default: return piece_of(rounds, 0);
+    }
+}
+
+void rounds_finish(Rounds *rounds) {
+    const Transfer *transfer = rounds->transfer;
+    Message own = own_piece(rounds), in_whole = piece_of(rounds, transfer->group.rank);
+    if (phase_of(rounds) == PHASE_REDUCE) {
+        combine(&(CombineArgs){.op = transfer->op,
+                               .dtype = transfer->dtype,
+                               .count = own.bytes / dtype_size(transfer->dtype),
+                               .terms = rounds->inbox,
+                               .stride = rounds->piece,
+                               .term_count = transfer->group.size,
+                               .own_place = transfer->group.rank,
+                               .own = in_whole.data,
+                               .out = own.data});
+    } else if (own.bytes > 0 && own.data != in_whole.data) {
+        memcpy(in_whole.data, own.data, own.bytes);
+    }
+    rounds->round++;
+}

@@ -1,0 +1,165 @@
+#include "dist/world.h"
+
+#include <math.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "dist/collectives.h"
+#include "dist/launcher.h"
+
+enum { ABORT_SECONDS = 5, BUSY_NAP_NS = 200000, IDLE_NAP_NS = 10000000 };
+
+static World state = {.size = 1, .one_host = true};
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_t background;
+static atomic_bool stopping, is_patient;
+static _Atomic double time_limit = INFINITY;
+static volatile sig_atomic_t abort_status;
+
+const World *world(void) {
+    return &state;
+}
+
+void world_lock(void) {
+    pthread_mutex_lock(&lock);
+}
+
+void world_unlock(void) {
+    pthread_mutex_unlock(&lock);
+}
+
+double world_now(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return (double)time.tv_sec + (double)time.tv_nsec * 1e-9;
+}
+
+double world_time_limit(void) {
+    return time_limit;
+}
+
+void world_set_time_limit(double seconds) {
+    time_limit = seconds;
+}
+
+bool world_set_patient(bool patient) {
+    return atomic_exchange(&is_patient, patient);
+}
+
+bool world_has_excuse(void) {
+    bool excused = is_patient;
+    for (;;) {
+        int found = 0;
+        MPI_Iprobe(MPI_ANY_SOURCE, 0, state.busy_channel, &found, MPI_STATUS_IGNORE);
+        if (!found) return excused;
+        MPI_Recv(NULL, 0, MPI_BYTE, MPI_ANY_SOURCE, 0, state.busy_channel, MPI_STATUS_IGNORE);
+        excused = true;
+    }
+}
+
+static void say_busy(void) {
+    for (int rank = 0; rank < state.size; rank++) {
+        MPI_Request request = MPI_REQUEST_NULL;
+        if (rank == state.rank) continue;
+        MPI_Isend(NULL, 0, MPI_BYTE, rank, 0, state.busy_channel, &request);
+        MPI_Request_free(&request);
+    }
+}
+
+/* Between hosts, transfers move while the main thread computes. On one host a transfer is only
+ * work for a core, which is better done in the wait than taken from a kernel's threads. */
+static void *run_background(void *unused) {
+    double said_busy = world_now();
+    while (!stopping) {
+        world_lock();
+        if (is_patient) {
+            if (world_now() - said_busy > time_limit / 4) {
+                say_busy();
+                said_busy = world_now();
+            }
+            world_has_excuse(); /* lets MPI send those, and keeps the others' from piling up */
+        }
+        bool moving = !state.one_host && !host_collectives_idle();
+        if (moving) host_collectives_advance();
+        world_unlock();
+        nanosleep(&(struct timespec){.tv_nsec = moving ? BUSY_NAP_NS : IDLE_NAP_NS}, NULL);
+    }
+    return unused;
+}
+
+/* On one host, probing for networks slows the start, and their drivers slow each message. */
+static void choose_settings(void) {
+    setenv("OMPI_MCA_orte_execute_quiet", "1", false); /* no banner after our own message */
+    if (!launcher_is_one_host() || getenv("OMPI_MCA_pml") || getenv("OMPI_MCA_btl") ||
+        getenv("OMPI_MCA_mtl"))
+        return;
+    setenv("OMPI_MCA_pml", "ob1", false);
+    setenv("OMPI_MCA_btl", "self,vader", false);
+}
+
+static void open_channels(void) {
+    MPI_Comm *channels[] = {&state.collective_channel, &state.direct_channel, &state.busy_channel};
+    for (size_t i = 0; i < sizeof channels / sizeof channels[0]; i++) {
+        MPI_Comm_dup(MPI_COMM_WORLD, channels[i]);
+        MPI_Comm_set_errhandler(*channels[i], MPI_ERRORS_RETURN);
+    }
+    MPI_Comm host = MPI_COMM_NULL;
+    int ranks_here = 0;
+    MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
+    MPI_Comm_size(host, &ranks_here);
+    MPI_Comm_free(&host);
+    state.one_host = ranks_here == state.size;
+}
+
+static bool start_background(void) {
+    sigset_t all, before; /* signals must interrupt the main thread */
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    bool started = pthread_create(&background, NULL, run_background, NULL) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return started;
+}
+
+bool world_start(Error *error) {
+    if (state.running || stopping || !launcher_has_peers()) return true;
+    choose_settings();
+    int threading = 0;
+    if (MPI_Init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &threading) != MPI_SUCCESS ||
+        threading < MPI_THREAD_SERIALIZED)
+        return error_set(error, "MPI did not start with support for threads. Use Open MPI 4.");
+    MPI_Comm_rank(MPI_COMM_WORLD, &state.rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &state.size);
+    open_channels();
+    state.running = start_background();
+    return state.running || error_set(error, "cannot start a thread. Raise `ulimit -u`.");
+}
+
+void world_stop(void) {
+    if (!state.running) return;
+    stopping = true;
+    pthread_join(background, NULL);
+    state.running = false;
+    MPI_Finalize();
+}
+
+static void exit_now(int signal_number) {
+    (void)signal_number;
+    _exit(abort_status);
+}
+
+void world_abort(int status) {
+    (void)fflush(NULL);
+    if (state.running) {
+        abort_status = status; /* MPI_Abort waits for a launcher that may be out of reach */
+        (void)signal(SIGALRM, exit_now);
+        alarm(ABORT_SECONDS);
+        world_lock();
+        MPI_Abort(MPI_COMM_WORLD, status);
+    }
+    _exit(status);
+}
