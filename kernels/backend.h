@@ -22,18 +22,18 @@ typedef const char *KernelError;
 /* Generic kernels ---------------------------------------------------------------------------- */
 
 /* X(enumerator, name in Lua, number of inputs). A `_grad` op takes (dy, x). */
-#define MAP_OPS(X)                                                                                 \
-    X(COPY, copy, 1)                                                                               \
-    X(NEG, neg, 1) X(ABS, abs, 1) X(SIGN, sign, 1) X(FLOOR, floor, 1) X(EXP, exp, 1)               \
-        X(LOG, log, 1) X(SQRT, sqrt, 1) X(RSQRT, rsqrt, 1) X(SIN, sin, 1) X(COS, cos, 1)           \
-            X(TANH, tanh, 1) X(SIGMOID, sigmoid, 1) X(ERF, erf, 1) X(RELU, relu, 1)                \
-                X(GELU, gelu, 1) X(GELU_ERF, gelu_erf, 1) X(SILU, silu, 1)                         \
-                    X(ISFINITE, isfinite, 1) X(ADD, add, 2) X(SUB, sub, 2) X(MUL, mul, 2)          \
-                        X(DIV, div, 2) X(MOD, mod, 2) X(POW, pow, 2) X(MAXIMUM, maximum, 2)        \
-                            X(MINIMUM, minimum, 2) X(EQ, eq, 2) X(NE, ne, 2) X(LT, lt, 2)          \
-                                X(LE, le, 2) X(GT, gt, 2) X(GE, ge, 2) X(RELU_GRAD, relu_grad, 2)  \
-                                    X(GELU_GRAD, gelu_grad, 2) X(GELU_ERF_GRAD, gelu_erf_grad, 2)  \
-                                        X(SILU_GRAD, silu_grad, 2) X(WHERE, where, 3)
+/* clang-format off */
+#define MAP_OPS(X) \
+    X(COPY, copy, 1) X(NEG, neg, 1) X(ABS, abs, 1) X(SIGN, sign, 1) X(FLOOR, floor, 1) \
+    X(EXP, exp, 1) X(LOG, log, 1) X(SQRT, sqrt, 1) X(RSQRT, rsqrt, 1) X(SIN, sin, 1) \
+    X(COS, cos, 1) X(TANH, tanh, 1) X(SIGMOID, sigmoid, 1) X(ERF, erf, 1) X(RELU, relu, 1) \
+    X(GELU, gelu, 1) X(GELU_ERF, gelu_erf, 1) X(SILU, silu, 1) X(ISFINITE, isfinite, 1) \
+    X(ADD, add, 2) X(SUB, sub, 2) X(MUL, mul, 2) X(DIV, div, 2) X(MOD, mod, 2) X(POW, pow, 2) \
+    X(MAXIMUM, maximum, 2) X(MINIMUM, minimum, 2) \
+    X(EQ, eq, 2) X(NE, ne, 2) X(LT, lt, 2) X(LE, le, 2) X(GT, gt, 2) X(GE, ge, 2) \
+    X(RELU_GRAD, relu_grad, 2) X(GELU_GRAD, gelu_grad, 2) X(GELU_ERF_GRAD, gelu_erf_grad, 2) \
+    X(SILU_GRAD, silu_grad, 2) X(WHERE, where, 3)
+/* clang-format on */
 
 #define MAP_ENUMERATOR(id, name, inputs) MAP_##id,
 typedef enum { MAP_OPS(MAP_ENUMERATOR) MAP_OP_COUNT } MapOp;
@@ -243,15 +243,16 @@ typedef struct {
 
 /* The table ---------------------------------------------------------------------------------- */
 
-#define KERNELS(X)                                                                                 \
-    X(map, MapArgs)                                                                                \
-    X(reduce, ReduceArgs) X(cumsum, CumsumArgs) X(softmax, SoftmaxArgs) X(topk, TopkArgs)          \
-        X(gather, IndexArgs) X(scatter_add, IndexArgs) X(random, RandomArgs) X(matmul, MatmulArgs) \
-            X(dropout, DropoutArgs) X(norm, NormArgs) X(norm_backward, NormBackwardArgs)           \
-                X(rotary, RotaryArgs) X(attention, AttentionArgs)                                  \
-                    X(attention_backward, AttentionBackwardArgs)                                   \
-                        X(cross_entropy, CrossEntropyArgs) X(sum_squares, SumSquaresArgs)          \
-                            X(adam, AdamArgs) X(sgd, SgdArgs)
+/* clang-format off */
+#define KERNELS(X) \
+    X(map, MapArgs) X(reduce, ReduceArgs) X(cumsum, CumsumArgs) X(softmax, SoftmaxArgs) \
+    X(topk, TopkArgs) X(gather, IndexArgs) X(scatter_add, IndexArgs) X(random, RandomArgs) \
+    X(matmul, MatmulArgs) X(dropout, DropoutArgs) X(rotary, RotaryArgs) \
+    X(norm, NormArgs) X(norm_backward, NormBackwardArgs) \
+    X(attention, AttentionArgs) X(attention_backward, AttentionBackwardArgs) \
+    X(cross_entropy, CrossEntropyArgs) X(sum_squares, SumSquaresArgs) \
+    X(adam, AdamArgs) X(sgd, SgdArgs)
+/* clang-format on */
 
 typedef struct {
     /* Memory comes in large segments, which src/core/allocator.c divides. NULL if there is none. */

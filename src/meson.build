@@ -1,4 +1,5 @@
 sources += files(
+  'bind/attention.c',
   'bind/axis.c',
   'bind/bind.c',
   'bind/check.c',

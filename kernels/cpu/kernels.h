@@ -10,7 +10,7 @@
 #define KERNEL(name) KERNEL_EXPAND(name, ISA)
 
 #define KERNEL_PROTOTYPE(name, Args)                                                               \
-    __attribute__((weak)) KernelError KERNEL(name)(Stream stream, const Args *args);
+    KernelError KERNEL(name)(Stream stream, const Args *args);
 KERNELS(KERNEL_PROTOTYPE)
 #undef KERNEL_PROTOTYPE
 

@@ -1,10 +1,13 @@
 # Compiled once for each instruction set.
 per_isa = files(
+  'attention.c',
+  'attention_backward.c',
+  'attention_tiles.c',
+  'cross_entropy.c',
+  'dropout.c',
   'index.c',
   'map.c',
   'map_ops.c',
-  'cross_entropy.c',
-  'dropout.c',
   'matmul.c',
   'matmul_blocked.c',
   'matmul_pack.c',
@@ -14,6 +17,7 @@ per_isa = files(
   'optim.c',
   'random.c',
   'reduce.c',
+  'rotary.c',
   'softmax.c',
   'table.c',
   'topk.c',

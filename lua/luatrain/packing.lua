@@ -11,6 +11,7 @@ local core = require("luatrain._core")
 ---@field positions Tensor i32: each row's place in its sequence, from 0
 ---@field row_ids Tensor i64: each row's sample and place in it, which decide its dropout
 ---@field calls table<string, integer> how often each module has drawn a mask for these rows
+---@field cache? luatrain.Cache the keys and values of earlier rows, while generating
 local Packing = {}
 Packing.__index = Packing
 

@@ -4,22 +4,16 @@
 
 #include <lua.h>
 
+void bind_attention(lua_State *L);
 void bind_axes(lua_State *L);
-
 void bind_devices(lua_State *L);
-
 void bind_keys(lua_State *L);
-
 void bind_layers(lua_State *L);
 void bind_maps(lua_State *L);
-
 void bind_matmuls(lua_State *L);
-
 void bind_optimizers(lua_State *L);
 void bind_randoms(lua_State *L);
-
 void bind_storage(lua_State *L);
-
 void bind_views(lua_State *L);
 
 #endif

@@ -7,6 +7,7 @@
 static int open_core(lua_State *L) {
     lua_newtable(L);
     bind_handles(L);
+    bind_attention(L);
     bind_axes(L);
     bind_devices(L);
     bind_keys(L);

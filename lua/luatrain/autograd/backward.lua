@@ -82,7 +82,7 @@ end
 
 ---@param node luatrain.Context
 ---@param pending table<luatrain.Info, Tensor>
----@return table<integer, Tensor>? gradients of the outputs, with zeros for unused ones; nil if all are
+---@return table<integer, Tensor>? gradients of the outputs, zeros for unused ones; nil if all are
 local function take_outputs(node, pending)
   local gradients = {}
   for i, info in pairs(node._outputs) do
@@ -143,11 +143,15 @@ end
 ---@param info luatrain.Info
 ---@param seed Tensor the gradient of that tensor
 ---@param sync boolean whether finished gradients may set off for the other ranks
+---@return luatrain.Layout[] layouts those whose parameters it reached
 local function backward(info, seed, sync)
   local pending = {}
   deliver(pending, info, sum_to(seed, info.shape, "backward"))
-  if not info.node then return end
+  if not info.node then return {} end
   local tape, uses, layouts = trace(info.node)
+  for _, layout in ipairs(layouts) do
+    layout:begin_backward()
+  end
   local region
   for _, node in ipairs(tape) do
     move(region, node._region)
@@ -163,8 +167,9 @@ local function backward(info, seed, sync)
   end
   move(region, nil)
   for _, layout in ipairs(layouts) do
-    layout:end_backward()
+    layout:end_backward(sync)
   end
+  return layouts
 end
 
 return backward

@@ -150,7 +150,7 @@ end
 ---@return Tensor? gradient nil until a backward pass has reached the tensor
 function autograd.grad(tensor)
   local info = core.info(tensor)
-  return info and info.written and core.alias(info.grad) or nil
+  return info and info.written and core.alias(info.grad --[[@as Tensor]]) or nil
 end
 
 ---Forgets a leaf's gradient.
@@ -178,7 +178,9 @@ function autograd.backward(tensor, options)
   end
   local info, mark = core.info(tensor), core.scope_open()
   local seed = options.grad or core.map("copy", core.empty(info.shape, "f32", info.device), 1)
-  autograd.no_grad(backward, info, seed, options.sync or false)
+  for _, layout in ipairs(autograd.no_grad(backward, info, seed, options.sync or false)) do
+    if not options.grad then layout:note_loss(tensor) end
+  end
   core.scope_close(mark)
 end
 

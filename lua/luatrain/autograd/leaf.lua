@@ -14,6 +14,12 @@ local core = require("luatrain._core")
 ---@field spent? boolean whether an optimizer has used that gradient
 ---@field name? string a parameter's
 ---@field unit? luatrain.Unit the flat buffers in which a parameter lies
+---@field offset? integer where in them, from 0
+---@field serial? integer a parameter's place in the order of making
+---@field origin? integer with its name, keys its initial values
+---@field source? luatrain.Source where those come from, until it has them
+---@field rounded? Tensor its bf16 copy
+---@field rounded_version? integer the version of which that is a copy
 
 local leaf = {}
 

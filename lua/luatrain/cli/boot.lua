@@ -20,4 +20,6 @@ local host = require("luatrain.host")
 host.root, host.executable = facts.root, facts.executable
 host.version, host.command = facts.version, facts.command
 
+require("luatrain.tensor")
+
 return require("luatrain.cli").main({ unpack(facts.command, 2) })

@@ -1,0 +1,71 @@
+---Samples, packed end to end without padding.
+local Packing = require("luatrain.packing")
+local core = require("luatrain._core")
+
+---@class luatrain.Sample
+---@field ids integer[] all but the last are the input, and all but the first the targets
+---@field unscored? table<integer, boolean> the places in `ids` that the loss leaves out
+---@field cuts? integer[] lengths of input that do not see each other; by default, one of all
+---@field source? integer[] an encoder's input
+
+---@class luatrain.Batch
+---@field tokens Tensor i32, one a row
+---@field sequences luatrain.Packing
+---@field scored? Tensor the rows that have a target, from 0; nil if all do
+---@field targets Tensor i32, one for each scored row
+---@field count integer scored rows
+---@field weight number their share of the step's, on all ranks
+---@field source? { tokens: Tensor, sequences: luatrain.Packing }
+---@field samples luatrain.Sample[]
+
+---@param samples luatrain.Sample[]
+---@param first integer
+---@return { tokens: Tensor, sequences: luatrain.Packing }
+local function pack_sources(samples, first)
+  local tokens, sizes, owners, rows = {}, {}, {}, 0
+  for i, sample in ipairs(samples) do
+    for j, id in ipairs(sample.source) do
+      tokens[rows + j] = id
+    end
+    sizes[i], owners[i], rows = #sample.source, first + i - 1, rows + #sample.source
+  end
+  return { tokens = core.from_list(tokens, "i32"), sequences = Packing.new(sizes, { samples = owners }) }
+end
+
+---@class luatrain.BatchOptions
+---@field first? integer the first sample's position in the global batch, from 0
+---@field sources? boolean whether samples have a source, for a batch that may be empty
+
+---@param samples (luatrain.Sample|integer[])[] a plain list of ids is a sample too
+---@param options? luatrain.BatchOptions
+---@return luatrain.Batch
+local function batch(samples, options)
+  local first = options and options.first or 0
+  local tokens, targets, scored, sizes, owners, rows, count = {}, {}, {}, {}, {}, 0, 0
+  for i, sample in ipairs(samples) do
+    local ids, unscored = sample.ids or sample, sample.unscored
+    for j = 1, #ids - 1 do
+      tokens[rows + j] = ids[j]
+      if not (unscored and unscored[j + 1]) then
+        count = count + 1
+        targets[count], scored[count] = ids[j + 1], rows + j - 1
+      end
+    end
+    for _, size in ipairs(sample.cuts or { math.max(#ids - 1, 0) }) do
+      sizes[#sizes + 1], owners[#sizes + 1], rows = size, first + i - 1, rows + size
+    end
+  end
+  local sources = options and options.sources or samples[1] and samples[1].source
+  return {
+    tokens = core.from_list(tokens, "i32"),
+    sequences = Packing.new(sizes, { samples = owners }),
+    scored = count < rows and core.from_list(scored, "i32") or nil,
+    targets = core.from_list(targets, "i32"),
+    count = count,
+    weight = 1,
+    source = sources and pack_sources(samples, first) or nil,
+    samples = samples,
+  }
+end
+
+return batch

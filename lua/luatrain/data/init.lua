@@ -1,0 +1,1 @@
+return { batch = require("luatrain.data.batch") }

@@ -1,0 +1,106 @@
+---Full sharding: a rank keeps its part of each unit, and a block is whole only while it runs.
+local Layout = require("luatrain.layout")
+local autograd = require("luatrain.autograd")
+local core = require("luatrain._core")
+
+---@class luatrain.ShardedLayout: luatrain.Layout
+---@field private flight? { unit: luatrain.Unit, part: Tensor, transfer: luatrain.Transfer }
+local Sharded = setmetatable({}, Layout)
+Sharded.__index = Sharded
+
+---@param group luatrain.Group
+---@return luatrain.ShardedLayout
+function Sharded.new(group)
+  return Layout.new(group, "all", Sharded) --[[@as luatrain.ShardedLayout]]
+end
+
+---@private
+function Sharded:land()
+  local flight = self.flight
+  if not flight then return end
+  self.flight = nil
+  flight.transfer:wait()
+  local unit = flight.unit
+  if unit.has_own_grads then core.map("add", unit.own_grads, unit.own_grads, flight.part) end
+  core.release(flight.part)
+  core.drop(unit.grads)
+  unit.has_own_grads = true
+end
+
+---Starts to add a unit's gradients to their owners', while the next block is worked on.
+---@private
+---@param unit luatrain.Unit
+function Sharded:scatter(unit)
+  self:land()
+  unit:complete_grads()
+  unit:mark("written", false)
+  if core.is_hollow(unit.own_grads) then core.refill(unit.own_grads) end
+  local part = unit.has_own_grads and core.empty({ unit.own }, "f32") or core.alias(unit.own_grads)
+  local transfer = self.group.start.reduce_scatter(core.keep(part), unit.grads)
+  self.flight = { unit = unit, part = part, transfer = transfer }
+end
+
+---@param units luatrain.Unit[]?
+---@param action "prefetch"|"gather"|"release"
+local function each(units, action)
+  for _, unit in ipairs(units or {}) do
+    unit[action](unit)
+  end
+end
+
+---@param units luatrain.Unit[]
+---@return any ...
+local function released(units, ...)
+  each(units, "release")
+  return ...
+end
+
+---Runs one block with its weights present, now and again in the backward pass.
+---@param blocks luatrain.Unit[][] the units of each block
+---@param index integer
+---@param fn function
+---@return any ...
+function Sharded:run_block(blocks, index, fn, ...)
+  local units, region = blocks[index], {}
+  function region.enter()
+    if self.flight and self.flight.unit == units[1] then self:land() end -- it ran twice in a row
+    each(units, "gather")
+    each(blocks[index - 1], "prefetch")
+  end
+  function region.leave()
+    each(units, "release")
+    if units[1] and units[1].trained then self:scatter(units[1]) end
+  end
+  each(units, "gather")
+  each(blocks[index + 1], "prefetch")
+  return released(units, autograd.within(region, fn, ...))
+end
+
+function Sharded.send_finished() end
+
+function Sharded:begin_backward()
+  if self.spent then self:renew() end
+  self.finished = false
+end
+
+---Every batch sends the root's gradients, which the ranks may have used differently.
+function Sharded:end_backward()
+  self:land()
+  for _, unit in ipairs(self.buckets) do
+    if unit == self.root or not core.is_hollow(unit.grads) then self:scatter(unit) end
+  end
+  self:land()
+end
+
+function Sharded:finish()
+  for _, unit in ipairs(self.buckets) do
+    if not unit.has_own_grads then
+      if core.is_hollow(unit.own_grads) then core.refill(unit.own_grads) end
+      core.map("copy", unit.own_grads, 0)
+      unit.has_own_grads = true
+    end
+  end
+  self.finished = true
+end
+
+return Sharded

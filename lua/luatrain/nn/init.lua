@@ -1,0 +1,16 @@
+---Modules, and the layers of a transformer.
+local Module = require("luatrain.nn.module")
+local layers = require("luatrain.nn.layers")
+local parameter = require("luatrain.nn.parameter")
+
+return {
+  class = Module.class,
+  parameter = parameter.new,
+  init = require("luatrain.nn.initial"),
+  Linear = layers.Linear,
+  Embedding = layers.Embedding,
+  LayerNorm = layers.LayerNorm,
+  RMSNorm = layers.RMSNorm,
+  Dropout = layers.Dropout,
+  LanguageModel = require("luatrain.nn.language_model"),
+}

@@ -1,0 +1,171 @@
+---A module is a plain table of parameters, other modules and lists of them, with a `forward`.
+local core = require("luatrain._core")
+local parameter = require("luatrain.nn.parameter")
+
+---Fields that start with an underscore are not searched for parameters.
+---@class luatrain.Module
+---@field training boolean whether dropout is on
+---@field _class_name string
+---@field _path string its name within the model
+---@field _around? fun(module: luatrain.Module, ...: any): ... called in place of `forward`
+---@field _layout? luatrain.Layout
+---@field [string] any
+---@overload fun(...: any): any
+local Module = { training = true, _class_name = "Module", _path = "" }
+Module.__index = Module
+
+---@param value any
+---@return boolean
+local function is_module(value)
+  return type(value) == "table" and value._class_name ~= nil and not rawget(value, "__index")
+end
+
+---@param container table
+---@return (string|integer)[] keys list items first, then names in order
+local function keys_of(container)
+  local keys, names = {}, {}
+  for i = 1, #container do
+    keys[i] = i
+  end
+  for key in pairs(container) do
+    if type(key) == "string" and key:sub(1, 1) ~= "_" then names[#names + 1] = key end
+  end
+  table.sort(names)
+  for _, name in ipairs(names) do
+    keys[#keys + 1] = name
+  end
+  return keys
+end
+
+---@alias luatrain.Visitor fun(value: any, path: string, listed: boolean): boolean?
+
+---@param container table
+---@param prefix string
+---@param visit luatrain.Visitor
+---@param seen table
+local function walk(container, prefix, visit, seen)
+  for _, key in ipairs(keys_of(container)) do
+    local value = container[key]
+    local is_plain = type(value) == "table" and not getmetatable(value)
+    if (is_plain or is_module(value) or parameter.is(value)) and not seen[value] then
+      seen[value] = true
+      -- Items are named from 0, as in the files of published models.
+      local path = prefix .. (type(key) == "number" and key - 1 or key)
+      local skips = not is_plain and visit(value, path, type(key) == "number")
+      if type(value) == "table" and not skips then walk(value, path .. ".", visit, seen) end
+    end
+  end
+end
+
+---Visits each module and parameter inside, once. A visitor that returns true skips the inside.
+---@param visit luatrain.Visitor
+function Module:_walk(visit)
+  walk(self, "", visit, { [self] = true })
+end
+
+---Names all that is inside by its path from here.
+function Module:_name_parts()
+  self:_walk(function(value, path)
+    if is_module(value) then
+      value._path = path
+    else
+      core.info(value).name = path
+    end
+  end)
+end
+
+---@param pattern? string a Lua pattern that their names must match
+---@return Tensor[] parameters in the order of their making; a shared one comes once
+---@return string[] names
+function Module:parameters(pattern)
+  local list, paths, names = {}, {}, {}
+  self:_walk(function(value, path)
+    if core.is_tensor(value) and path:find(pattern or "") then
+      list[#list + 1], paths[value] = value, path
+    end
+  end)
+  table.sort(list, function(a, b)
+    return core.info(a).serial < core.info(b).serial
+  end)
+  for i, tensor in ipairs(list) do
+    names[i] = paths[tensor]
+  end
+  return list, names
+end
+
+---@return integer count of weights
+function Module:count()
+  local count = 0
+  for _, tensor in ipairs((self:parameters())) do
+    count = count + core.numel(tensor)
+  end
+  return count
+end
+
+---Stops training the parameters whose names match. Call it before making an optimizer.
+---@param pattern? string a Lua pattern; all by default
+---@return integer count of parameters that match
+function Module:freeze(pattern)
+  local list = self:parameters(pattern)
+  for _, tensor in ipairs(list) do
+    if core.info(tensor).unit then
+      error("freeze: call it before lt.dist.parallel, and before making an optimizer", 0)
+    end
+    core.info(tensor).tracked = false
+  end
+  return #list
+end
+
+---Turns dropout on, or off with `false`.
+---@param on? boolean
+---@return self
+function Module:train(on)
+  self.training = on ~= false
+  self:_walk(function(value)
+    if is_module(value) then value.training = self.training end
+  end)
+  return self
+end
+
+---Turns dropout off.
+---@return self
+function Module:eval()
+  return self:train(false)
+end
+
+---@param module luatrain.Module
+---@return any ...
+local function call(module, ...)
+  local forward = module._around or module.forward
+  if not forward then error(module._class_name .. " has no forward method", 0) end
+  return core.scope_close(core.scope_open(), forward(module, ...))
+end
+
+---@param class table
+---@return luatrain.Module
+local function construct(class, ...)
+  local self, mark = setmetatable({}, class), core.scope_open()
+  if self.init then parameter.building(self.init, self, ...) end
+  core.scope_keep(mark) -- tensors that are fields must last
+  self:_name_parts()
+  return self
+end
+
+---@param module luatrain.Module
+---@return string
+local function summary(module)
+  return require("luatrain.nn.summary")(module)
+end
+
+---A new kind of module. Define its `init` and `forward`; calling the class makes an instance, and
+---calling that runs `forward` in a scope.
+---@param name string
+---@param base? table another class
+---@return any class
+function Module.class(name, base)
+  local class = { _class_name = name or "Module", __call = call, __tostring = summary }
+  class.__index = class
+  return setmetatable(class, { __index = base or Module, __call = construct })
+end
+
+return Module

@@ -1,0 +1,98 @@
+---A model's weights. They get their values when first used, so a rank that holds only a part of a
+---model makes or reads only that part.
+local autograd = require("luatrain.autograd")
+local core = require("luatrain._core")
+local protect = require("luatrain.protect")
+local random = require("luatrain.random")
+
+local parameter = {}
+
+---Fills a vector with a tensor's elements from `first` on, counted from 0. `key` is for randomness.
+---@alias luatrain.Source fun(part: Tensor, first: integer, key: integer)
+
+local serial = 0
+
+---The key of the model that is being built.
+---@type integer?
+local origin
+
+---@param value integer?
+local function set_origin(value)
+  origin = value
+end
+
+---Calls a constructor. Parameters made in it, and in those that it calls, belong to one model.
+---@param fn function
+function parameter.building(fn, ...)
+  if origin then return fn(...) end
+  origin = random.model_key()
+  return protect.call(set_origin, nil, fn, ...)
+end
+
+---A source that copies a tensor's present memory.
+---@param tensor Tensor
+---@return luatrain.Source
+function parameter.copy_of(tensor)
+  local flat = core.keep(core.reshape(tensor, { core.numel(tensor) }))
+  return function(part, first)
+    core.map("copy", part, core.narrow(flat, 1, first + 1, core.numel(part)))
+  end
+end
+
+---Writes a part of a parameter from its source.
+---@param info luatrain.Info
+---@param part Tensor
+---@param first integer
+function parameter.produce(info, part, first)
+  local mark = core.scope_open()
+  autograd.no_grad(info.source, part, first, core.key(info.origin, info.name))
+  core.scope_close(mark)
+end
+
+---@param tensor Tensor
+local function fill(tensor)
+  local info = core.info(tensor)
+  if info.unit then return info.unit:gather() end
+  core.refill(tensor)
+  local flat = core.reshape(tensor, { core.numel(tensor) })
+  parameter.produce(info, flat, 0)
+  core.release(flat)
+  info.source = nil
+end
+
+---A trained f32 tensor: `parameter({ 3, 4 }, nn.init.normal(0.02))`, or a copy of a tensor.
+---@param shape integer[]|Tensor
+---@param source? luatrain.Source zeros by default
+---@return Tensor
+function parameter.new(shape, source)
+  if core.is_tensor(shape) then
+    shape, source = shape:shape(), parameter.copy_of(shape:detach():clone())
+  end
+  local tensor = core.keep(core.hollow(shape --[[@as integer[] ]], "f32"))
+  local info = core.info(autograd.track(tensor))
+  serial = serial + 1
+  info.name, info.serial, info.origin, info.fill = "", serial, origin or random.model_key(), fill
+  info.source = source or function(part)
+    core.map("copy", part, 0)
+  end
+  return tensor
+end
+
+---Gives a parameter new values: now if it has any, and otherwise when it is first used.
+---@param tensor Tensor
+---@param source luatrain.Source
+function parameter.assign(tensor, source)
+  local info = core.info(tensor)
+  info.source = source
+  if info.unit then return info.unit:reload(tensor) end
+  if not core.is_hollow(tensor) then fill(tensor) end
+end
+
+---@param value any
+---@return boolean
+function parameter.is(value)
+  local info = core.info(value)
+  return info ~= nil and info.name ~= nil
+end
+
+return parameter

@@ -1,0 +1,104 @@
+---Norms, dropout and positions.
+local autograd = require("luatrain.autograd")
+local core = require("luatrain._core")
+local create = require("luatrain.tensor.create")
+local precision = require("luatrain.precision")
+local random = require("luatrain.random")
+local shape = require("luatrain.ops.shape")
+
+local layers = {}
+
+local norm = autograd.op("norm", {
+  forward = function(ctx, x, gain, bias, eps, centred, dtype)
+    local y, inv_std, mean = core.norm(x, gain, bias, eps, centred, dtype or precision.get())
+    ctx:save(x, gain, inv_std, mean)
+    return y
+  end,
+  backward = function(ctx, dy)
+    local x, gain, inv_std, mean = ctx:saved()
+    local residual, dgain, dbias = ctx:_take_pending(1), ctx:gradient_sum(2), ctx:gradient_sum(3)
+    return core.norm_backward(dy, x, gain, inv_std, mean, residual, dgain, dbias)
+  end,
+})
+
+---Gives each row mean 0 and variance 1, then a gain and a bias.
+---@param x Tensor
+---@param gain Tensor
+---@param bias? Tensor
+---@param eps? number
+---@return Tensor y in the current precision
+function layers.layer_norm(x, gain, bias, eps)
+  return norm(x, gain, bias, eps or 1e-5, true)
+end
+
+---Scales each row to unit root mean square, then by `gain`.
+---@param x Tensor
+---@param gain Tensor
+---@param eps? number
+---@return Tensor y in the current precision
+function layers.rms_norm(x, gain, eps)
+  return norm(x, gain, nil, eps or 1e-6, false)
+end
+
+---Says which elements to drop. `nn.Dropout` makes these.
+---@alias luatrain.Mask { p: number, key: integer, row_ids: Tensor? }
+
+local dropout = autograd.op("dropout", {
+  forward = function(ctx, x, residual, mask)
+    ctx:save(mask.p, mask.key, mask.row_ids, core.dtype(x))
+    local dtype = residual and core.dtype(residual) == "f32" and "f32" or core.dtype(x)
+    return core.dropout(x, mask.p, mask.key, mask.row_ids, residual, dtype)
+  end,
+  backward = function(ctx, dy)
+    local p, key, row_ids, dtype = ctx:saved()
+    return ctx:needs(1) and core.dropout(dy, p, key, row_ids, nil, dtype) or nil, dy
+  end,
+})
+
+---residual + dropout(x)
+---@param x Tensor
+---@param mask number|luatrain.Mask|nil a probability draws from this rank's general stream
+---@param residual? Tensor
+---@return Tensor
+function layers.dropout(x, mask, residual)
+  if not mask or mask == 0 then return residual and residual + x or x end
+  if type(mask) == "number" then mask = { p = mask, key = random.next_key() } end
+  return dropout(x, residual, mask)
+end
+
+---Turns elements i and i + head_size / 2 of each head by position * frequencies[i].
+---@type fun(x: Tensor, positions: Tensor, frequencies: Tensor): Tensor
+layers.rotary = autograd.op("rotary", {
+  forward = function(ctx, x, positions, frequencies)
+    ctx:save(positions, frequencies)
+    return core.rotary(x, positions, frequencies, false)
+  end,
+  backward = function(ctx, dy)
+    local positions, frequencies = ctx:saved()
+    return core.rotary(dy, positions, frequencies, true)
+  end,
+})
+
+---base^(-2i / size) for i from 0 to size / 2, which rotary and sinusoidal positions use.
+---@param size integer
+---@param base? number
+---@return Tensor
+function layers.frequencies(size, base)
+  local list = {}
+  for i = 0, size - 1, 2 do
+    list[#list + 1] = (base or 10000) ^ (-i / size)
+  end
+  return create.tensor(list)
+end
+
+---The Transformer's position vectors: sines at even places, from 0, and cosines at odd ones.
+---@param positions Tensor
+---@param size integer
+---@return Tensor
+function layers.sinusoids(positions, size)
+  local angles = positions:unsqueeze(2) * layers.frequencies(size)
+  local both = shape.stack({ angles:sin(), angles:cos() }, 3)
+  return both:reshape(positions:numel(), size + size % 2):narrow(2, 1, size)
+end
+
+return layers

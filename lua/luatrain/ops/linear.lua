@@ -1,0 +1,75 @@
+---A matrix product with its bias and activation, in the current precision.
+local autograd = require("luatrain.autograd")
+local core = require("luatrain._core")
+local operand = require("luatrain.ops.operand")
+local precision = require("luatrain.precision")
+
+local flip = operand.flip
+
+---@param rows Tensor
+---@param like integer[]
+---@return Tensor
+local function unflatten(rows, like)
+  if #like == 2 then return rows end
+  local shape = { unpack(like) }
+  shape[#shape] = core.size(rows, 2)
+  return core.reshape(rows, shape)
+end
+
+---@param ctx luatrain.Context
+---@param dy Tensor
+---@param kept Tensor the activation's input or, for relu, its output
+---@return Tensor
+local function through_activation(ctx, dy, kept)
+  local unshared = ctx.activation ~= "relu" and kept or nil
+  return core.map(ctx.activation .. "_grad", unshared, dy, kept)
+end
+
+local linear = autograd.op("linear", {
+  forward = function(ctx, x, weight, bias, activation, in_out)
+    local dtype = precision.get()
+    local rows, factor = operand.as(operand.rows(x), dtype), operand.as(weight, dtype)
+    local keeps = activation and activation ~= "relu" and ctx._inputs ~= nil
+    local y, before = core.matmul(
+      rows,
+      in_out and factor or flip(factor),
+      { bias = bias and operand.as(bias, "f32"), activation = activation, before = keeps }
+    )
+    ctx:save(ctx:needs(2) and rows or nil, weight, activation == "relu" and y or before)
+    ctx.shape, ctx.activation, ctx.in_out = core.shape(x), activation, in_out
+    return unflatten(y, ctx.shape)
+  end,
+  backward = function(ctx, dy)
+    local rows, weight, kept = ctx:saved()
+    dy = operand.rows(dy)
+    if kept then dy = through_activation(ctx, dy, kept) end
+    if ctx:needs(3) then core.reduce("sum", dy, 1, ctx:gradient_sum(3)) end
+    if ctx:needs(2) then
+      local out, accumulate = ctx:gradient(2)
+      local left, right = ctx.in_out and rows or dy, ctx.in_out and dy or rows
+      core.matmul(flip(left), right, { out = out, accumulate = accumulate })
+    end
+    if not ctx:needs(1) then return nil end
+    local factor = operand.as(weight, core.dtype(dy))
+    return unflatten(core.matmul(dy, ctx.in_out and flip(factor) or factor), ctx.shape)
+  end,
+})
+
+---@class luatrain.LinearOptions
+---@field activation? luatrain.Activation
+---@field in_out? boolean the weight is [in, out], as GPT-2 stores it
+
+---activation(x weight^T + bias)
+---@param x Tensor [..., in]
+---@param weight Tensor [out, in]
+---@param bias? Tensor [out]
+---@param options? luatrain.LinearOptions
+---@return Tensor
+return function(x, weight, bias, options)
+  local in_out = options and options.in_out
+  if core.dim(weight) ~= 2 or core.size(x, -1) ~= core.size(weight, in_out and 1 or 2) then
+    local format = "linear: cannot apply a %s weight to %s"
+    error(format:format(operand.describe(weight), operand.describe(x)), 0)
+  end
+  return linear(x, weight, bias, options and options.activation, in_out)
+end

@@ -1,0 +1,124 @@
+---Ops along a dimension. A reduction without one covers all elements.
+local autograd = require("luatrain.autograd")
+local core = require("luatrain._core")
+
+---@alias luatrain.Reduction fun(x: Tensor, dim?: integer, keep_dim?: boolean): Tensor
+
+---@class Tensor
+---@field sum luatrain.Reduction
+---@field max luatrain.Reduction ties share the gradient
+---@field min luatrain.Reduction
+---@field argmax luatrain.Reduction the first best index, from 1
+---@field argmin luatrain.Reduction
+local Tensor = require("luatrain.tensor.class")
+
+---@param name string
+---@return fun(x: Tensor, dim: integer): Tensor
+local function reduction(name)
+  return autograd.op(name, {
+    forward = function(ctx, x, dim)
+      local y = core.reduce(name, x, dim)
+      ctx.dim, ctx.shape = dim, core.shape(x)
+      if name == "max" or name == "min" then ctx:save(x, y) end
+      return y
+    end,
+    backward = function(ctx, dy)
+      if name == "sum" then return core.expand(dy, ctx.shape) end
+      local x, y = ctx:saved()
+      local best = x:eq(y)
+      return best * (dy / core.reduce("sum", best, ctx.dim))
+    end,
+  })
+end
+
+for _, name in ipairs({ "sum", "max", "min", "argmax", "argmin" }) do
+  local reduce = reduction(name)
+  rawset(Tensor, name, function(x, dim, keep_dim)
+    if not dim then return reduce(x:reshape(x:numel()), 1):reshape({}) end
+    return keep_dim and reduce(x, dim) or reduce(x, dim):squeeze(dim)
+  end)
+end
+
+---@param dim? integer
+---@param keep_dim? boolean
+---@return Tensor
+function Tensor:mean(dim, keep_dim)
+  return self:sum(dim, keep_dim) / (dim and self:size(dim) or self:numel())
+end
+
+---The variance, divided by n - 1 as in PyTorch.
+---@param dim? integer
+---@param keep_dim? boolean
+---@return Tensor
+function Tensor:var(dim, keep_dim)
+  local centred = self - self:mean(dim, true)
+  return (centred * centred):sum(dim, keep_dim) / ((dim and self:size(dim) or self:numel()) - 1)
+end
+
+---@param dim? integer
+---@param keep_dim? boolean
+---@return Tensor
+function Tensor:std(dim, keep_dim)
+  return self:var(dim, keep_dim):sqrt()
+end
+
+---The Euclidean length.
+---@param dim? integer
+---@param keep_dim? boolean
+---@return Tensor
+function Tensor:norm(dim, keep_dim)
+  return (self * self):sum(dim, keep_dim):sqrt()
+end
+
+---Running sums.
+---@type fun(x: Tensor, dim: integer): Tensor
+Tensor.cumsum = autograd.op("cumsum", {
+  forward = function(ctx, x, dim)
+    ctx.dim = dim
+    return core.cumsum(x, dim)
+  end,
+  backward = function(ctx, dy)
+    return dy:sum(ctx.dim, true) - core.cumsum(dy, ctx.dim) + dy
+  end,
+})
+
+local softmax = autograd.op("softmax", {
+  forward = function(ctx, x, log)
+    local y = core.softmax(x, log)
+    ctx:save(y, log)
+    return y
+  end,
+  backward = function(ctx, dy)
+    local y, log = ctx:saved()
+    if log then return dy - y:exp() * dy:sum(-1, true) end
+    return y * (dy - (dy * y):sum(-1, true))
+  end,
+})
+
+---A row that is all -inf gives zeros.
+---@param dim? integer the last by default
+---@return Tensor
+function Tensor:softmax(dim)
+  if (dim or -1) == -1 then return softmax(self, false) end
+  return softmax(self:transpose(dim, -1), false):transpose(dim, -1)
+end
+
+---@param dim? integer the last by default
+---@return Tensor
+function Tensor:log_softmax(dim)
+  if (dim or -1) == -1 then return softmax(self, true) end
+  return softmax(self:transpose(dim, -1), true):transpose(dim, -1)
+end
+
+---The `k` largest values along the last dimension, in falling order, and their indices.
+---@type fun(x: Tensor, k: integer): Tensor, Tensor
+Tensor.topk = autograd.op("topk", {
+  forward = function(ctx, x, k)
+    local values, indices = core.topk(x, k)
+    ctx:save(indices)
+    return values, indices
+  end,
+  backward = function(ctx, dy)
+    core.scatter_add(ctx:gradient_sum(1) --[[@as Tensor]], -1, ctx:saved(), dy, 1)
+  end,
+})

@@ -1,0 +1,260 @@
+---Walks the weights that this rank owns in long runs, and keeps each rule's state for them.
+local Layout = require("luatrain.layout")
+local Unit = require("luatrain.layout.unit")
+local core = require("luatrain._core")
+local create = require("luatrain.tensor.create")
+local new_group = require("luatrain.dist.group")
+local parameter = require("luatrain.nn.parameter")
+local rules = require("luatrain.optim.rules")
+local scope = require("luatrain.scope")
+
+---Parameters with settings of their own; the optimizer's fill in the rest.
+---@class luatrain.ParameterGroup
+---@field parameters Tensor[]
+---@field optimizer? string the rule's name
+---@field lr_scale? number multiplies the rate
+---@field weight_decay? number
+---@field [string] any
+
+---Adjacent weights of one group, which all decay or all do not.
+---@class luatrain.Segment
+---@field unit luatrain.Unit
+---@field group luatrain.ParameterGroup
+---@field decays boolean
+---@field start integer in the unit's own range, from 0
+---@field length integer
+---@field parameters Tensor[]
+---@field state table<string, Tensor>
+
+---@class luatrain.Optimizer
+---@field settings table read at each step, so a change takes effect
+---@field groups luatrain.ParameterGroup[]
+---@field private layouts luatrain.Layout[]
+---@field private segments luatrain.Segment[]
+---@field private count Tensor updates made
+---@field private scale? Tensor what `clip` decided for this step
+local Optimizer = {}
+Optimizer.__index = Optimizer
+
+---@private
+---@param group luatrain.ParameterGroup
+---@return luatrain.Rule
+---@return table settings
+function Optimizer:resolve(group)
+  local name = group.optimizer or self.settings.optimizer or "adamw"
+  local rule, settings = rules[name], {}
+  if not rule then error("there is no optimizer named " .. tostring(name), 0) end
+  for key, default in pairs(rule.defaults) do
+    local value = group[key]
+    if value == nil then value = self.settings[key] end
+    settings[key] = value == nil and default or value
+  end
+  return rule, settings
+end
+
+---@param groups luatrain.ParameterGroup[]
+---@return table<Tensor, luatrain.ParameterGroup> group_of for each trained parameter
+---@return luatrain.Layout[]
+local function lay_out(groups)
+  local group_of, trained, loose, layouts = {}, {}, {}, {}
+  for _, group in ipairs(groups) do
+    for _, tensor in ipairs(group.parameters or { false }) do
+      if not parameter.is(tensor) then
+        error("optimizer: expected parameters, from model:parameters() or nn.parameter", 0)
+      end
+      local info = core.info(tensor)
+      if group_of[tensor] then error(("optimizer: %s is in two groups"):format(info.name), 0) end
+      if info.tracked then
+        group_of[tensor], trained[#trained + 1] = group, tensor
+        if not info.unit then loose[#loose + 1] = tensor end
+      end
+    end
+  end
+  if not trained[1] then error("optimizer: there is no parameter to train", 0) end
+  Layout.new(new_group({ require("luatrain.dist").rank }, 0)):add(loose)
+  local seen = {}
+  for _, tensor in ipairs(trained) do
+    local layout = core.info(tensor).unit.layout
+    if not seen[layout] then layouts[#layouts + 1] = layout end
+    seen[layout] = true
+  end
+  return group_of, layouts
+end
+
+---@param unit luatrain.Unit
+---@param group_of table<Tensor, luatrain.ParameterGroup>
+---@param segments luatrain.Segment[] gets the unit's
+local function cut_segments(unit, group_of, segments)
+  for _, tensor in ipairs(unit.parameters) do
+    local start, length = Unit.overlap(tensor, unit.first, unit.own)
+    local group, decays, last = group_of[tensor], core.dim(tensor) >= 2, segments[#segments]
+    if group and length > 0 then
+      local alike = last and last.unit == unit and last.group == group and last.decays == decays
+      if not (alike and last.start + last.length == start) then
+        last = { unit = unit, group = group, decays = decays, start = start, length = 0 }
+        last.parameters, last.state, segments[#segments + 1] = {}, {}, last
+      end
+      last.length = last.length + length
+      table.insert(last.parameters, tensor)
+    end
+  end
+end
+
+---@param parameters Tensor[]|luatrain.ParameterGroup[]
+---@param settings? table `optimizer`, `lr`, and the rule's own, named as the options are
+---@return luatrain.Optimizer
+function Optimizer.new(parameters, settings)
+  if type(parameters) ~= "table" then error("optimizer: expected a list of parameters", 0) end
+  local self = setmetatable({ settings = settings or {}, segments = {} }, Optimizer)
+  self.groups = type(parameters[1]) == "table" and parameters or { { parameters = parameters } }
+  for _, group in ipairs(self.groups) do
+    self:resolve(group)
+  end
+  local group_of, layouts = lay_out(self.groups)
+  for _, layout in ipairs(layouts) do
+    for _, unit in ipairs(layout.buckets) do
+      cut_segments(unit, group_of, self.segments)
+    end
+  end
+  self.layouts, self.count = layouts, core.keep(create.zeros({}, "i64"))
+  return self
+end
+
+---@param segment luatrain.Segment
+---@param flat Tensor
+---@return Tensor
+local function slice(segment, flat)
+  return core.narrow(flat, 1, segment.start + 1, segment.length)
+end
+
+---@private
+---@param segment luatrain.Segment
+---@return table<string, Tensor> state zeros at first
+---@return string[] names
+function Optimizer:state_of(segment)
+  local rule, settings = self:resolve(segment.group)
+  local names = rule.state(settings)
+  for _, name in ipairs(names) do
+    segment.state[name] = segment.state[name] or core.keep(create.zeros(segment.length))
+  end
+  return segment.state, names
+end
+
+---@private
+---@return Tensor squares the sum over the whole model, the same on every rank
+function Optimizer:sum_squares()
+  local total = create.zeros({})
+  for _, layout in ipairs(self.layouts) do
+    layout:finish()
+    local sum, group, turn = layout.poison:clone(), layout.group, 0
+    for _, segment in ipairs(self.segments) do
+      if segment.unit.layout == layout then
+        turn = turn + 1 -- ranks that all hold the gradients share the work
+        if layout.shard or turn % group.size == group.rank then
+          core.sum_squares(slice(segment, segment.unit.own_grads), sum)
+        end
+      end
+    end
+    total = total + group.all_reduce(sum)
+  end
+  return total
+end
+
+---Sums the gradients over the ranks, and has the next `step` scale them to a norm of at most
+---`limit`. If the norm or a loss is not finite, that step changes nothing.
+---@param limit? number 0 or nil for none
+---@return Tensor norm before clipping
+function Optimizer:clip(limit)
+  return scope(function()
+    local norm = self:sum_squares():sqrt()
+    local scale = norm * 0 + ((limit or 0) > 0 and (limit / (norm + 1e-6)):minimum(1) or 1)
+    if self.scale then core.release(self.scale) end
+    self.scale = core.keep(scale)
+    return norm
+  end)
+end
+
+---@private
+---@param segment luatrain.Segment
+---@param lr number
+---@param rounds boolean
+function Optimizer:update(segment, lr, rounds)
+  local unit = segment.unit
+  local rule, settings = self:resolve(segment.group)
+  settings.lr = lr * (segment.group.lr_scale or 1)
+  if not segment.decays then settings.weight_decay = 0 end
+  local run = { grad_scale = self.scale, step = self.count }
+  run.weights, run.grads = slice(segment, unit.own_weights), slice(segment, unit.own_grads)
+  run.rounded = rounds and slice(segment, unit.rounded) or nil
+  for name, tensor in pairs((self:state_of(segment))) do
+    run[name] = tensor
+  end
+  rule.update(run, settings)
+end
+
+---Updates the weights. The next backward pass starts from zero gradients.
+---@param lr? number by default, the settings' `lr`
+function Optimizer:step(lr)
+  lr = lr or self.settings.lr or error("step: give a rate, here or as the optimizer's lr", 0)
+  local mark = core.scope_open()
+  if not self.scale then self:clip() end
+  core.map("add", self.count, self.count, self.scale:isfinite())
+  for _, layout in ipairs(self.layouts) do
+    layout:begin_update()
+  end
+  for _, segment in ipairs(self.segments) do
+    local unit = segment.unit
+    local rounds = not unit.layout.shard and unit.rounded_version == core.version(unit.weights)
+    self:update(segment, lr, rounds)
+    if rounds then unit.rounded_version = core.version(unit.weights) end
+  end
+  for _, layout in ipairs(self.layouts) do
+    layout:end_update()
+  end
+  core.release(self.scale)
+  self.scale = nil
+  core.scope_close(mark)
+end
+
+---Throws the gradients away. `step` does so too, so a training loop need not call this.
+function Optimizer:zero_grad()
+  for _, layout in ipairs(self.layouts) do
+    layout:renew()
+  end
+  self.scale = nil
+end
+
+---What a checkpoint holds of it.
+---@return luatrain.State
+function Optimizer:state()
+  local pieces = {}
+  for _, segment in ipairs(self.segments) do
+    local unit = segment.unit
+    local state, names = self:state_of(segment)
+    for _, tensor in ipairs(segment.parameters) do
+      local start, length, inside = Unit.overlap(tensor, unit.first + segment.start, segment.length)
+      for _, name in ipairs(names) do
+        pieces[#pieces + 1] = {
+          name = core.info(tensor).name .. ":" .. name,
+          shape = core.shape(tensor),
+          first = inside,
+          part = core.narrow(state[name], 1, start + 1, length),
+          replicated = not unit.layout.shard,
+        }
+      end
+    end
+  end
+  return { values = { updates = self.count:item() }, pieces = pieces }
+end
+
+---@param values { updates: integer }
+---@param store luatrain.TensorStore
+function Optimizer:load_state(values, store)
+  core.map("copy", self.count, values.updates)
+  for _, piece in ipairs(self:state().pieces) do
+    store:expect(piece.name, piece.shape)
+    store:read(piece.name, piece.part, piece.first)
+  end
+end
+
+return Optimizer

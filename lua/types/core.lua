@@ -1,0 +1,62 @@
+---@meta luatrain._core
+
+---@alias luatrain.DType "f32"|"bf16"|"i64"|"i32"|"u8"
+---@alias luatrain.Activation "relu"|"gelu"|"gelu_erf"|"silu"
+---@alias luatrain.Memory { used: integer, peak: integer, reserved: integer, system_calls: integer }
+
+---The C core. Nothing here is recorded for the backward pass. src/bind describes each function.
+---@class luatrain.Core
+---@field metatable table
+---@field is_tensor fun(value: any): boolean
+---@field is_released fun(tensor: Tensor): boolean
+---@field info fun(value: any): luatrain.Info
+---@field set_info fun(tensor: Tensor, info: luatrain.Info): Tensor
+---@field keep fun(tensor: Tensor): Tensor
+---@field release fun(tensor: Tensor)
+---@field scope_open fun(): integer
+---@field scope_close fun(mark: integer, ...: any): ...
+---@field scope_keep fun(mark: integer)
+---@field hollow fun(shape: integer[], dtype: string, device?: string): Tensor
+---@field empty fun(shape: integer[], dtype: string, device?: string): Tensor
+---@field is_hollow fun(tensor: Tensor): boolean
+---@field refill fun(tensor: Tensor)
+---@field drop fun(tensor: Tensor)
+---@field place fun(tensor: Tensor, flat: Tensor, offset: integer)
+---@field version fun(tensor: Tensor, new?: integer): integer
+---@field from_list fun(numbers: number[], dtype: string, device?: string): Tensor
+---@field to_list fun(tensor: Tensor): number[]
+---@field transfer fun(tensor: Tensor, device?: string): Tensor
+---@field shape fun(tensor: Tensor): integer[]
+---@field size fun(tensor: Tensor, dim: integer): integer
+---@field dim fun(tensor: Tensor): integer
+---@field numel fun(tensor: Tensor): integer
+---@field dtype fun(tensor: Tensor): luatrain.DType
+---@field device fun(tensor: Tensor): string
+---@field is_contiguous fun(tensor: Tensor): boolean
+---@field alias fun(tensor: Tensor, as_it_is?: boolean): Tensor
+---@field reshape fun(tensor: Tensor, shape: integer[]): Tensor
+---@field narrow fun(tensor: Tensor, dim: integer, first: integer, length: integer): Tensor
+---@field transpose fun(tensor: Tensor, a: integer, b: integer): Tensor
+---@field expand fun(tensor: Tensor, shape: integer[]): Tensor
+---@field map fun(op: string, out: Tensor?, ...: Tensor|number): Tensor
+---@field reduce fun(op: string, x: Tensor, dim: integer, into?: Tensor): Tensor
+---@field cumsum fun(x: Tensor, dim: integer): Tensor
+---@field softmax fun(x: Tensor, log?: boolean): Tensor
+---@field topk fun(x: Tensor, k: integer): Tensor, Tensor
+---@field gather fun(from: Tensor, dim: integer, index: Tensor, base: integer): Tensor
+---@field scatter_add fun(to: Tensor, dim: integer, index: Tensor, x: Tensor, base: integer): Tensor
+---@field random fun(out: Tensor, key: integer, first: integer, normal: boolean, ...: number): Tensor
+---@field attention fun(q: Tensor, k: Tensor, v: Tensor, settings: table): Tensor, Tensor
+---@field attention_backward fun(q: Tensor, k: Tensor, v: Tensor, settings: table, ...: Tensor?)
+---@field rotary fun(x: Tensor, positions: Tensor, frequencies: Tensor, inverse: boolean): Tensor
+---@field describe_device fun(name?: string): string, string, boolean
+---@field use_device fun(name: string)
+---@field synchronize fun(name?: string)
+---@field isas fun(): string[]
+---@field use_isa fun(name: string)
+---@field threads fun(count?: integer): integer
+---@field memory fun(device?: string): luatrain.Memory
+---@field trim fun(device?: string)
+local core = {}
+
+return core

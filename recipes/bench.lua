@@ -1,0 +1,77 @@
+-- Times a whole training step on random tokens: forward, loss, backward, clipping and AdamW.
+-- It prints one JSON line. scripts/compare runs PyTorch beside it.
+local json = require("luatrain.json")
+local lt = require("luatrain")
+
+local WORKLOADS = {
+  char = { layers = 4, heads = 4, d_model = 128, vocab_size = 65, batch = 12, length = 64 },
+  cot = { layers = 3, heads = 4, d_model = 256, vocab_size = 21, batch = 64, length = 120, dropout = 0.1 },
+  gpt2 = { layers = 12, heads = 12, d_model = 768, vocab_size = 50257, batch = 4, length = 256 },
+  ["gpt2-long"] = { layers = 12, heads = 12, d_model = 768, vocab_size = 50257, batch = 1, length = 1024 },
+}
+local WARM_UP = 2
+
+local opt = lt.options({
+  workload = { "char", "the model and batch", choices = { "char", "cot", "gpt2", "gpt2-long" } },
+  steps = { 5, "timed, after two warm-up steps", min = 1 },
+  batch = { nil, "replaces the workload's samples a step, on all ranks", type = "integer", min = 1 },
+  fsdp = { false, "shard weights, gradients and optimizer state" },
+  shard_optimizer = { false, "shard the optimizer's state alone" },
+  recompute = { false, "recompute activations" },
+}, lt.machine.options, { dtype = "f32" })
+
+lt.machine.use(opt)
+local config = WORKLOADS[opt.workload]
+config.max_length = config.length
+local samples = opt.batch or config.batch
+
+local model = lt.dist.parallel(require("luatrain.models.gpt2")(config), opt)
+local optimizer = lt.optim.AdamW(model:parameters(), { lr = 1e-4 })
+
+---@return integer[]
+local function random_ids()
+  local ids = {}
+  for i = 1, config.length + 1 do
+    ids[i] = math.random(config.vocab_size) - 1
+  end
+  return ids
+end
+
+local function step()
+  local own = {}
+  for i = lt.dist.rank + 1, samples, lt.dist.size do
+    own[#own + 1] = random_ids()
+  end
+  local batch = lt.data.batch(own)
+  batch.weight = #own / samples
+  local loss = model:loss(batch)
+  loss:backward({ sync = true })
+  optimizer:clip(1)
+  optimizer:step()
+  loss:item()
+end
+
+local times = {}
+for i = 1, WARM_UP + opt.steps do
+  local start = lt.machine.clock()
+  lt.scope(step)
+  times[i] = lt.machine.clock() - start
+end
+
+local timed = { unpack(times, WARM_UP + 1) }
+table.sort(timed)
+local median = (timed[math.ceil(#timed / 2)] + timed[math.floor(#timed / 2) + 1]) / 2
+local status = lt.machine.status()
+if lt.dist.rank == 0 then
+  print(json.encode({
+    workload = opt.workload,
+    dtype = status.dtype,
+    compile = false,
+    step_ms = math.floor(median * 1e5 + 0.5) / 100,
+    tokens_per_s = math.floor(samples * config.length / median + 0.5),
+    first_step_s = math.floor(times[1] * 100 + 0.5) / 100,
+    peak_rss_mb = math.floor(status.peak_rss / 2 ^ 20),
+    threads = status.threads,
+    ranks = lt.dist.size,
+  }))
+end
