@@ -1,8 +1,8 @@
-project('luatrain', 'c',
+project('luatrain', ['c', 'cpp'], # C++ only to call SentencePiece
   version: '0.1.0',
   license: 'MIT',
   meson_version: '>= 1.0',
-  default_options: ['c_std=c11', 'buildtype=release', 'warning_level=3'],
+  default_options: ['c_std=c11', 'cpp_std=c++17', 'buildtype=release', 'warning_level=3'],
 )
 
 cc = meson.get_compiler('c')

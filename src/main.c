@@ -1,12 +1,16 @@
 /* Finds the Lua library, starts Lua and hands the command line to it. */
 #include <limits.h>
 #include <lualib.h>
+#include <omp.h>
+#include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "bind/bind.h"
+#include "dist/cores.h"
 
 #define BOOT_SCRIPT "/lua/luatrain/cli/boot.lua"
 
@@ -73,6 +77,11 @@ int main(int argc, char **argv) {
     if (!try_root(&program, ".") && !try_root(&program, LUATRAIN_DATA_FROM_BIN))
         return fail("found no lua/ beside the executable or in " LUATRAIN_DATA_FROM_BIN
                     ". Link to the executable instead of copying it, or run meson install.");
+
+    /* OpenMP counted the cores as it was loaded, and would take the new ones for too many. */
+    if (cores_take_share()) execv(program.executable, argv);
+    if (!getenv("OMP_NUM_THREADS")) omp_set_num_threads(cores_thread_count());
+    (void)signal(SIGXFSZ, SIG_IGN); /* a file past its limit is then a failed write */
 
     lua_State *L = luaL_newstate();
     if (!L) return fail("not enough memory to start Lua");

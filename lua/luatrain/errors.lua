@@ -29,6 +29,12 @@ function errors.fatal(format, ...)
   raise(1, format, ...)
 end
 
+---Ends the program with no message. Every rank must call it.
+---@param status integer
+function errors.exit(status)
+  raise(status, "")
+end
+
 ---@param value any what `pcall` caught
 ---@return boolean
 function errors.is_failure(value)

@@ -37,6 +37,35 @@ function fs.kind(path)
 end
 
 ---@param path string
+---@return integer? bytes nil if nothing is there
+function fs.size(path)
+  return (lfs.attributes(path, "size"))
+end
+
+---@param folder string
+---@return fun(name: string): string? find gives the path of a file in it, if there is one
+function fs.finder(folder)
+  return function(name)
+    local path = fs.join(folder, name)
+    return fs.kind(path) == "file" and path or nil
+  end
+end
+
+---Renames a file or folder, and waits until the new name is on the disk.
+---@param from string
+---@param to string
+function fs.move(from, to)
+  local ok, problem = sys.sync(from)
+  if ok then
+    ok, problem = os.rename(from, to)
+  end
+  if ok then
+    ok, problem = sys.sync((fs.split(to)))
+  end
+  if not ok then errors.fatal("cannot write %s: %s", to, reason(problem)) end
+end
+
+---@param path string
 ---@return string
 function fs.read(path)
   local file, problem = io.open(path, "rb")

@@ -12,12 +12,18 @@ function sys.pid() end
 ---@return integer bytes the most memory that this process has held
 function sys.peak_rss() end
 
----@param fd integer 0, 1 or 2 for standard input, output or error
----@return boolean
-function sys.isatty(fd) end
+---@param seconds number
+function sys.sleep(seconds) end
 
----@param fd integer
----@return integer? width nil if `fd` is not a terminal
+---@return string
+function sys.hostname() end
+
+---While it is on, Ctrl-C raises an error in the running Lua. A second one ends the process.
+---@param on boolean
+function sys.allow_interrupt(on) end
+
+---@param fd integer 0, 1 or 2 for standard input, output or error
+---@return integer? width nil unless `fd` leads to a terminal, through mpirun too
 function sys.columns(fd) end
 
 ---@param path string

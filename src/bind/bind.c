@@ -15,6 +15,14 @@ void bind_register(lua_State *L, const luaL_Reg *functions) {
     }
 }
 
+void bind_class(lua_State *L, const char *type, const luaL_Reg *methods) {
+    luaL_newmetatable(L, type);
+    bind_register(L, methods);
+    lua_pushvalue(L, -1);
+    lua_setfield(L, -2, "__index");
+    lua_pop(L, 1);
+}
+
 void bind_rename(lua_State *L, int index) {
     lua_pushvalue(L, index);
     lua_replace(L, lua_upvalueindex(1));

@@ -17,6 +17,9 @@ void bind_preload(lua_State *L);
 /* Adds functions to the table on top of the stack. Each one's errors start with its name. */
 void bind_register(lua_State *L, const luaL_Reg *functions);
 
+/* Registers a kind of userdata with these methods. */
+void bind_class(lua_State *L, const char *type, const luaL_Reg *methods);
+
 /* Makes the running function's errors start with the string at `index` from now on. */
 void bind_rename(lua_State *L, int index);
 

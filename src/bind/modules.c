@@ -2,6 +2,7 @@
 #include "bind/core.h"
 #include "bind/dist.h"
 #include "bind/handle.h"
+#include "bind/io.h"
 #include "bind/sys.h"
 
 static int open_core(lua_State *L) {
@@ -21,10 +22,20 @@ static int open_core(lua_State *L) {
     return 1;
 }
 
+static int open_io(lua_State *L) {
+    lua_newtable(L);
+    bind_files(L);
+    bind_http(L);
+    bind_line_editor(L);
+    bind_tokenizers(L);
+    return 1;
+}
+
 void bind_preload(lua_State *L) {
     static const luaL_Reg modules[] = {
         {"luatrain._core", open_core},
         {"luatrain._dist", open_dist},
+        {"luatrain._io", open_io},
         {"luatrain._sys", open_sys},
         {NULL, NULL},
     };

@@ -10,10 +10,14 @@
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
+#include "dist/launcher.h"
+
 static volatile sig_atomic_t stop_signal;
+static lua_State *volatile interruptible;
 
 static int push_errno(lua_State *L, int number) {
     lua_pushnil(L);
@@ -47,17 +51,41 @@ static int bind_peak_rss(lua_State *L) {
     return 1;
 }
 
-/* isatty(fd) -> boolean */
-static int bind_isatty(lua_State *L) {
-    lua_pushboolean(L, isatty(check_descriptor(L, 1)));
+/* A rank's output goes through mpirun, so it is mpirun's own that counts. -1 if it is no device. */
+static int open_final(int descriptor) {
+    pid_t launcher = launcher_process();
+    if (launcher == 0) return dup(descriptor);
+    char path[64];
+    struct stat facts;
+    (void)snprintf(path, sizeof path, "/proc/%d/fd/%d", launcher, descriptor);
+    if (stat(path, &facts) != 0 || !S_ISCHR(facts.st_mode)) return -1;
+    return open(path, O_WRONLY | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+}
+
+/* columns(fd) -> the width of the terminal that it leads to, or nil if it leads to none */
+static int bind_columns(lua_State *L) {
+    enum { USUAL_WIDTH = 80 };
+    struct winsize size = {0};
+    int final = open_final(check_descriptor(L, 1));
+    bool is_terminal = final >= 0 && ioctl(final, TIOCGWINSZ, &size) == 0;
+    if (final >= 0) close(final);
+    is_terminal ? lua_pushinteger(L, size.ws_col > 0 ? size.ws_col : USUAL_WIDTH) : lua_pushnil(L);
     return 1;
 }
 
-/* columns(fd) -> the terminal's width, or nil */
-static int bind_columns(lua_State *L) {
-    struct winsize size;
-    if (ioctl(check_descriptor(L, 1), TIOCGWINSZ, &size) != 0 || size.ws_col == 0) return 0;
-    lua_pushinteger(L, size.ws_col);
+/* sleep(seconds) */
+static int bind_sleep(lua_State *L) {
+    double seconds = check_number(L, 1, "the seconds", 0, INT_MAX);
+    time_t whole = (time_t)seconds;
+    nanosleep(&(struct timespec){whole, (long)((seconds - (double)whole) * 1e9)}, NULL);
+    return 0;
+}
+
+/* hostname() -> name */
+static int bind_hostname(lua_State *L) {
+    char name[HOST_NAME_MAX + 1] = "";
+    gethostname(name, HOST_NAME_MAX);
+    lua_pushstring(L, name);
     return 1;
 }
 
@@ -112,10 +140,34 @@ static int bind_signal(lua_State *L) {
     return 1;
 }
 
+static void raise_interruption(lua_State *L, lua_Debug *unused) {
+    (void)unused;
+    lua_sethook(L, NULL, 0, 0);
+    lua_pushliteral(L, "interrupted");
+    lua_error(L);
+}
+
+static void interrupt(int number) {
+    (void)number;
+    /* NOLINTNEXTLINE(bugprone-signal-handler,cert-sig30-c): Lua allows this one call */
+    lua_sethook(interruptible, raise_interruption, LUA_MASKCALL | LUA_MASKRET | LUA_MASKCOUNT, 1);
+}
+
+/* allow_interrupt(on); while on, Ctrl-C raises an error in running Lua, and a second one exits */
+static int bind_allow_interrupt(lua_State *L) {
+    static struct sigaction before;
+    struct sigaction action = {.sa_handler = interrupt, .sa_flags = (int)SA_RESETHAND};
+    if (interruptible) sigaction(SIGINT, &before, NULL);
+    lua_sethook(L, NULL, 0, 0);
+    interruptible = lua_toboolean(L, 1) ? L : NULL;
+    if (interruptible) sigaction(SIGINT, &action, &before);
+    return 0;
+}
+
 int open_sys(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"now", bind_now},           {"pid", bind_pid},
-        {"peak_rss", bind_peak_rss}, {"isatty", bind_isatty},
+        {"peak_rss", bind_peak_rss}, {"sleep", bind_sleep}, {"hostname", bind_hostname}, {"allow_interrupt", bind_allow_interrupt},
         {"columns", bind_columns},   {"realpath", bind_realpath},
         {"sync", bind_sync},         {"catch_signals", bind_catch_signals},
         {"signal", bind_signal},     {NULL, NULL},

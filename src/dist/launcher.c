@@ -1,7 +1,10 @@
 #include "dist/launcher.h"
 
 #include <limits.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 int launcher_number(const char *name, int fallback) {
     const char *text = getenv(name);
@@ -14,6 +17,28 @@ int launcher_number(const char *name, int fallback) {
 bool launcher_has_peers(void) {
     int size = launcher_number("OMPI_COMM_WORLD_SIZE", launcher_number("PMI_SIZE", 0));
     return size > 0 ? size > 1 : getenv("PMIX_RANK") != NULL;
+}
+
+int launcher_local_size(void) {
+    int size = launcher_number("OMPI_COMM_WORLD_LOCAL_SIZE", 1);
+    return size > 0 ? size : 1;
+}
+
+pid_t launcher_process(void) {
+    static const char *const names[] = {"(mpirun", "(mpiexec", "(orte", "(prte", NULL};
+    for (pid_t process = getenv("OMPI_COMM_WORLD_RANK") ? getppid() : 0; process > 0;) {
+        char text[256]; /* "pid (name) state parent ..." */
+        (void)snprintf(text, sizeof text, "/proc/%d/stat", process);
+        FILE *file = fopen(text, "re");
+        if (!file) return 0;
+        const char *name_end = fgets(text, sizeof text, file) ? strrchr(text, ')') : NULL;
+        (void)fclose(file);
+        if (!name_end || strlen(name_end) < 5) return 0;
+        for (int i = 0; names[i]; i++)
+            if (strstr(text, names[i])) return process;
+        process = (pid_t)strtol(name_end + 4, NULL, 10);
+    }
+    return 0;
 }
 
 bool launcher_is_one_host(void) {

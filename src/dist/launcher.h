@@ -3,12 +3,19 @@
 #define LUATRAIN_DIST_LAUNCHER_H
 
 #include <stdbool.h>
+#include <sys/types.h>
 
 /* Whether this process may be one of several ranks. */
 bool launcher_has_peers(void);
 
 /* Whether all ranks are known to be on this host. */
 bool launcher_is_one_host(void);
+
+/* How many ranks mpirun started on this host; 1 without it. */
+int launcher_local_size(void);
+
+/* The mpirun, or its daemon, that started this process, through any scripts; 0 if there is none. */
+pid_t launcher_process(void);
 
 /* A variable's value as a whole number, or `fallback` if it is not set to one. */
 int launcher_number(const char *name, int fallback);

@@ -7,6 +7,7 @@ local core = require("luatrain._core")
 ---@field unscored? table<integer, boolean> the places in `ids` that the loss leaves out
 ---@field cuts? integer[] lengths of input that do not see each other; by default, one of all
 ---@field source? integer[] an encoder's input
+---@field cut? boolean it lost tokens to the length limit
 
 ---@class luatrain.Batch
 ---@field tokens Tensor i32, one a row

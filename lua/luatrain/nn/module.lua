@@ -1,6 +1,9 @@
 ---A module is a plain table of parameters, other modules and lists of them, with a `forward`.
+local autograd = require("luatrain.autograd")
 local core = require("luatrain._core")
+local errors = require("luatrain.errors")
 local parameter = require("luatrain.nn.parameter")
+local protect = require("luatrain.protect")
 
 ---Fields that start with an underscore are not searched for parameters.
 ---@class luatrain.Module
@@ -131,6 +134,47 @@ end
 ---@return self
 function Module:eval()
   return self:train(false)
+end
+
+---Calls `fn` without dropout or recording.
+---@param fn function
+---@return any ...
+function Module:_inferring(fn, ...)
+  local was = self.training
+  self:eval()
+  return protect.call(function()
+    self:train(was)
+  end, nil, autograd.no_grad, fn, ...)
+end
+
+---What a checkpoint holds of it.
+---@return luatrain.State
+function Module:state()
+  local pieces, tensors, names = {}, self:parameters()
+  for i, tensor in ipairs(tensors) do
+    local part, first, replicated = parameter.own_part(tensor)
+    local piece = { name = names[i], shape = core.shape(tensor), first = first, part = part }
+    piece.replicated, pieces[#pieces + 1] = replicated, part and piece or nil
+  end
+  return { pieces = pieces }
+end
+
+---@param _ table
+---@param store luatrain.TensorStore
+function Module:load_state(_, store)
+  local tensors, names = self:parameters()
+  local surplus = {}
+  for name in pairs(store.tensors) do
+    surplus[name] = true
+  end
+  for i, tensor in ipairs(tensors) do
+    store:expect(names[i], core.shape(tensor))
+    parameter.assign(tensor, store:source(names[i]))
+    surplus[names[i]] = nil
+  end
+  if next(surplus) then
+    errors.user("%s holds the tensor %s, which the model lacks", store.where, next(surplus))
+  end
 end
 
 ---@param module luatrain.Module

@@ -88,6 +88,22 @@ function parameter.assign(tensor, source)
   if not core.is_hollow(tensor) then fill(tensor) end
 end
 
+---What this rank holds of a parameter between passes.
+---@param tensor Tensor
+---@return Tensor? part a vector
+---@return integer first where it starts, from 0
+---@return boolean replicated whether every rank holds the same
+function parameter.own_part(tensor)
+  local unit = core.info(tensor).unit
+  if not (unit and unit.layout.shard) then
+    return core.reshape(tensor, { core.numel(tensor) }), 0, true
+  end
+  unit:give_values()
+  unit:release()
+  local start, length, inside = unit.overlap(tensor, unit.first, unit.own)
+  return length > 0 and core.narrow(unit.own_weights, 1, start + 1, length) or nil, inside, false
+end
+
 ---@param value any
 ---@return boolean
 function parameter.is(value)

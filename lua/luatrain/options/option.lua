@@ -15,6 +15,7 @@ local nearest = require("luatrain.nearest")
 ---@field above? number a value must be more than this
 ---@field below? number a value must be less than this
 ---@field choices? (string|number)[]
+---@field fixed? boolean a resumed run cannot change it
 ---@field ignored? boolean accepted, and then dropped
 ---@field translate? fun(value: any): table<string, any>? sets other options in place of itself
 
@@ -37,7 +38,7 @@ local function set_of(words)
   return set
 end
 
-local FIELDS = set_of("type min max above below choices ignored translate")
+local FIELDS = set_of("type min max above below choices ignored translate fixed")
 local TRUE, FALSE = set_of("true yes on 1"), set_of("false no off 0")
 local WANTED = {
   boolean = "true or false",

@@ -1,0 +1,88 @@
+---What a data option names: token files, or text to be tokenized.
+local Corpus = require("luatrain.data.corpus")
+local TokenFile = require("luatrain.data.token_file")
+local cache = require("luatrain.cache")
+local errors = require("luatrain.errors")
+local fs = require("luatrain.fs")
+local log = require("luatrain.log")
+local paths = require("luatrain.data.paths")
+local reader = require("luatrain.data.reader")
+local sources = require("luatrain.data.sources")
+local tokenizers = require("luatrain.tokenizer")
+
+local input = {}
+
+---One of `files` and `origin` is set.
+---@class luatrain.Input
+---@field name string
+---@field files? luatrain.TokenFile[]
+---@field origin? luatrain.Origin
+
+local TRAINED, DEFAULT_VOCABULARY = { char = true, bpe = true, sentencepiece = true }, 8000
+
+---@param name string a file, a folder or a pattern
+---@param flag string
+---@param opt table
+---@param targets? string a second file, of matching lines
+---@return luatrain.Input
+function input.open(name, flag, opt, targets)
+  local found, tokens, texts, binary = paths.expand(name, flag), {}, {}, {}
+  if targets then
+    local origin = sources.aligned(name, paths.expand(targets, flag:gsub("data", "target_data") .. "")[1])
+    return { name = name, origin = origin }
+  end
+  for _, path in ipairs(found) do
+    local file = fs.size(path) ~= 0 and TokenFile.open(path)
+    local list = file and tokens or reader.is_binary(path) and binary or fs.size(path) ~= 0 and texts
+    if list then table.insert(list, file or path) end
+  end
+  if tokens[1] then
+    paths.note_skipped(texts, "text among token files")
+  elseif binary[1] and not texts[1] then
+    errors.user("%s: %s is neither UTF-8 text nor a token file (.bin, .npy or a shard)", flag, binary[1])
+  elseif not texts[1] then
+    errors.user("%s: %s is empty. Give a file that has text or tokens.", flag, name)
+  end
+  paths.note_skipped(binary, "not text")
+  return { name = name, files = tokens[1] and tokens, origin = not tokens[1] and sources.open(texts, opt) or nil }
+end
+
+---@param kind "char"|"bpe"|"sentencepiece"
+---@param origins luatrain.Origin[]
+---@param opt table
+---@return luatrain.Tokenizer
+local function trained(kind, origins, opt)
+  local size = kind ~= "char" and (opt.vocab_size or DEFAULT_VOCABULARY) or 0
+  local key = { kind, size, opt.prefix or "" }
+  for _, origin in ipairs(origins) do
+    key[#key + 1] = Corpus.identity(origin, opt)
+  end
+  local _, folder = cache.entry("vocabularies", key, function(into)
+    if size > 0 then log.note("training a vocabulary of %d tokens", size) end
+    tokenizers.train(kind, sources.texts(origins, opt.prefix), size):save(into)
+    return {}
+  end)
+  local tokenizer = tokenizers.load(folder)
+  if tokenizer.size < size then
+    log.note("the data has too little text for %d tokens, so the vocabulary has %d", size, tokenizer.size)
+  end
+  return tokenizer
+end
+
+---The tokenizer that the options ask for. Token files need none.
+---@param opt table
+---@param train luatrain.Input
+---@param val? luatrain.Input
+---@return luatrain.Tokenizer?
+function input.tokenizer(opt, train, val)
+  local name, other = opt.tokenizer, val and val.origin
+  if not TRAINED[name] then
+    return (name or train.origin or other) and tokenizers.load(name or "byte") or nil
+  end
+  if not train.origin then
+    errors.user("--tokenizer %s is made from text, but %s holds tokens", name, train.name)
+  end
+  return trained(name, { train.origin, name == "char" and other or nil }, opt)
+end
+
+return input

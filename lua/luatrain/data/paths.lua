@@ -1,0 +1,76 @@
+---Finds the files that a data option names.
+local errors = require("luatrain.errors")
+local fs = require("luatrain.fs")
+local log = require("luatrain.log")
+
+local paths = {}
+
+local DEEPEST = 32 -- links can make a circle
+
+---@param folder string
+---@param depth integer
+---@param found string[]
+---@param hidden string[]
+local function walk(folder, depth, found, hidden)
+  if depth > DEEPEST then errors.user("%s: folders are nested too deep", folder) end
+  for _, name in ipairs(fs.list(folder)) do
+    local path = fs.join(folder, name)
+    if name:find("^%.") then
+      hidden[#hidden + 1] = path
+    elseif fs.kind(path) == "directory" then
+      walk(path, depth + 1, found, hidden)
+    else
+      found[#found + 1] = path
+    end
+  end
+end
+
+---@param wildcard string with * and ? in its last part
+---@return string[]
+local function matching(wildcard)
+  local folder, name = fs.split(wildcard)
+  local pattern = "^" .. name:gsub("%p", function(mark)
+    return mark == "*" and ".*" or mark == "?" and "." or "%" .. mark
+  end) .. "$"
+  local found = {}
+  for _, candidate in ipairs(fs.kind(folder) == "directory" and fs.list(folder) or {}) do
+    local path = fs.join(folder, candidate)
+    local is_hidden = candidate:find("^%.") and not name:find("^%.")
+    if candidate:find(pattern) and not is_hidden and fs.kind(path) == "file" then
+      found[#found + 1] = path
+    end
+  end
+  return found
+end
+
+---@param skipped string[]
+---@param why string
+function paths.note_skipped(skipped, why)
+  if not skipped[1] then return end
+  local more = #skipped > 1 and (" and %d more"):format(#skipped - 1) or ""
+  log.note("skipping %s%s: %s", skipped[1], more, why)
+end
+
+---@param name string a file, a folder or a pattern
+---@param flag string the option, for messages
+---@return string[] files sorted, and at least one
+function paths.expand(name, flag)
+  local kind, found, hidden = fs.kind(name), {}, {}
+  if kind == "directory" then
+    walk(name, 1, found, hidden)
+    paths.note_skipped(hidden, "hidden")
+  elseif kind then
+    found = { name }
+  elseif name:find("[*?]") then
+    found = matching(name)
+  else
+    local folder, file = fs.split(name)
+    local near = fs.kind(folder) == "directory" and require("luatrain.nearest")(file, fs.list(folder))
+    local hint = near and ("Did you mean %s?"):format(fs.join(folder, near)) or "Check the path."
+    errors.user("%s: there is no file or folder %s. %s", flag, name, hint)
+  end
+  if not found[1] then errors.user("%s: found no file in %s", flag, name) end
+  return found
+end
+
+return paths

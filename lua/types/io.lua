@@ -1,0 +1,37 @@
+---@meta luatrain._io
+
+---A failure gives nil and the reason.
+---@class luatrain.NativeFile
+---@field close fun(self: luatrain.NativeFile): true?, string?
+---@field size fun(self: luatrain.NativeFile): integer
+---@field read fun(self: luatrain.NativeFile, offset: integer, bytes: integer): string?, string?
+---@field integers fun(self: luatrain.NativeFile, offset: integer, ...: any): integer[]?, string?
+---@field read_tensor fun(self: luatrain.NativeFile, offset: integer, ...: any): true?, string?
+---@field write fun(self: luatrain.NativeFile, data: string|Tensor): true?, string?
+---@field written_hash fun(self: luatrain.NativeFile): string
+---@field hash fun(self: luatrain.NativeFile, method: string, prefix?: string): string?, string?
+---@field lock fun(self: luatrain.NativeFile): boolean
+---@field start_sync fun(self: luatrain.NativeFile)
+---@field sync_is_done fun(self: luatrain.NativeFile): boolean
+---@field finish_sync fun(self: luatrain.NativeFile): true?, string?
+
+---@class luatrain.Engine
+---@field encode fun(self: luatrain.Engine, texts: string[], lengths?: boolean): string[]?, string?
+---@field piece fun(self: luatrain.Engine, id: integer): string, string
+---@field id fun(self: luatrain.Engine, piece: string): integer?
+
+---Files, tokenizers, HTTP and the line editor. src/bind describes each function.
+---@class luatrain.Io
+---@field open fun(path: string, mode: "read"|"write"|"lock"): luatrain.NativeFile?, string?
+---@field bpe fun(pieces: string[], merges: string[], ...: any): luatrain.Engine?, string?
+---@field sentencepiece fun(model: string): luatrain.Engine?, integer|string
+---@field train_sentencepiece fun(flags: string, sentences: string[]): string?, string?
+---@field nfc fun(text: string): string
+---@field first_bad_byte fun(text: string): integer?
+---@field request fun(url: string, headers: string[], ...: any): integer?, string, boolean?
+---@field read_line fun(prompt: string, complete?: function): string|false|nil
+---@field remember_line fun(line: string)
+---@field sync_history fun(path: string, save: boolean)
+local native = {}
+
+return native

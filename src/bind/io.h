@@ -1,0 +1,12 @@
+/* The parts of luatrain._io. Each adds its functions to the table on top of the stack. */
+#ifndef LUATRAIN_BIND_IO_H
+#define LUATRAIN_BIND_IO_H
+
+#include <lua.h>
+
+void bind_files(lua_State *L);
+void bind_http(lua_State *L);
+void bind_line_editor(lua_State *L);
+void bind_tokenizers(lua_State *L);
+
+#endif
