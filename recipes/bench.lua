@@ -5,9 +5,24 @@ local lt = require("luatrain")
 
 local WORKLOADS = {
   char = { layers = 4, heads = 4, d_model = 128, vocab_size = 65, batch = 12, length = 64 },
-  cot = { layers = 3, heads = 4, d_model = 256, vocab_size = 21, batch = 64, length = 120, dropout = 0.1 },
+  cot = {
+    layers = 3,
+    heads = 4,
+    d_model = 256,
+    vocab_size = 21,
+    batch = 64,
+    length = 120,
+    dropout = 0.1,
+  },
   gpt2 = { layers = 12, heads = 12, d_model = 768, vocab_size = 50257, batch = 4, length = 256 },
-  ["gpt2-long"] = { layers = 12, heads = 12, d_model = 768, vocab_size = 50257, batch = 1, length = 1024 },
+  ["gpt2-long"] = {
+    layers = 12,
+    heads = 12,
+    d_model = 768,
+    vocab_size = 50257,
+    batch = 1,
+    length = 1024,
+  },
 }
 local WARM_UP = 2
 

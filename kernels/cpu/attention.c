@@ -78,8 +78,8 @@ static void finish(const Head *head, Range queries, Buffers at) {
 static void attend_block(const Head *head, Range queries, Buffers at) {
     const AttentionArgs *args = head->args;
     int64_t count = range_size(queries), padded = round_up(count, LANES);
-    attention_load(head, &args->q, head->head, head->query_start + queries.first, count, padded, args->scale,
-     at.rows);
+    attention_load(head, &args->q, head->head, head->query_start + queries.first, count, padded,
+                   args->scale, at.rows);
     attention_transpose(head, count, at.rows, at.columns);
     memset(at.rows, 0, padded * head->width * sizeof(float));
     for (int64_t i = 0; i < padded; i++) {
@@ -112,7 +112,8 @@ static void attend_query(const Head *head, int64_t index, int64_t query, Buffers
     int64_t size = args.head_size, position = position_of(head, query);
     Range seen = keys_seen(head, query, 1, (Range){0, head->keys});
     float *scores = at.keys, largest = -FLT_MAX;
-    attention_load(head, &args.q, head->head, head->query_start + query, 1, 1, args.scale, at.columns);
+    attention_load(head, &args.q, head->head, head->query_start + query, 1, 1, args.scale,
+                   at.columns);
     for (int64_t key = seen.first; key < seen.end; key++) {
         const void *k = head_row(head, &args.k, index, key);
         Vec sum = {0};

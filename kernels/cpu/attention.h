@@ -2,7 +2,8 @@
  *
  * A thread takes one key head of one sequence, and widens its keys and values to f32. It then works
  * in tiles of TILE_KEYS x TILE_QUERIES scores, which stay in the first cache. Queries run along the
- * lanes, so the softmax needs no sums across a vector. What no query of a vector sees is skipped. */
+ * lanes, so the softmax needs no sums across a vector. What no query of a vector sees is skipped.
+ */
 #ifndef LUATRAIN_KERNELS_CPU_ATTENTION_H
 #define LUATRAIN_KERNELS_CPU_ATTENTION_H
 
@@ -55,11 +56,11 @@ KernelError attention_check(const AttentionArgs *args);
 
 /* to[row, width] = scale * a head's columns, with zeros from `rows` to `padded`. */
 void attention_load(const Head *head, const Matrix *from, int64_t index, int64_t first,
-                            int64_t rows, int64_t padded, float scale, float *to);
+                    int64_t rows, int64_t padded, float scale, float *to);
 
 /* The reverse, with a factor for each row if `factors` is given. */
-void attention_store(const Head *head, const Matrix *to, int64_t index, int64_t first,
-                             int64_t rows, const float *factors, const float *from);
+void attention_store(const Head *head, const Matrix *to, int64_t index, int64_t first, int64_t rows,
+                     const float *factors, const float *from);
 
 /* to[width, TILE_QUERIES] from from[rows in whole vectors, width]. */
 void attention_transpose(const Head *head, int64_t rows, const float *from, float *to);
@@ -70,16 +71,15 @@ void attention_reverse_bias(const Head *head, float *to);
 void attention_masks(const Tile *tile, Masks *masks);
 
 /* scores[key, query] = by_key[key, :] . columns[:, query] */
-void attention_score(const Tile *tile, const float *by_key, const float *columns,
-                             float *scores);
+void attention_score(const Tile *tile, const float *by_key, const float *columns, float *scores);
 
 /* by_query[query, :] += the sum over keys of weights[key, query] * by_key[key, :] */
 void attention_sum_keys(const Tile *tile, const float *weights, const float *by_key,
-                                float *by_query);
+                        float *by_query);
 
 /* by_key[key, :] += the sum over queries of weights[key, query] * by_query[query, :] */
 void attention_sum_queries(const Tile *tile, const float *weights, const float *by_query,
-                                   float *by_key);
+                           float *by_key);
 
 INLINE Head head_at(const AttentionArgs *args, int64_t sequence, int64_t head) {
     return (Head){.args = args,
@@ -148,10 +148,10 @@ INLINE Sight sight_of(const Tile *tile, int64_t lane, const float *reversed_bias
     VecInt last = vec_lanes() + position + (int32_t)min64(reach_ahead(head->args), far);
     VecInt inside = last < (int32_t)head->keys;
     VecInt padding = vec_lanes() >= (int32_t)(range_size(tile->queries) - lane); /* sees none */
-    return (Sight){
-        .first = vec_lanes() + position - (int32_t)min64(reach_behind(head->args), far),
-        .last = (last & inside) | (((int32_t)head->keys - 1) & ~inside) | padding,
-        .bias = head->args->bias ? reversed_bias + bias_at(head->args, position, 0) : NULL};
+    return (Sight){.first = vec_lanes() + position - (int32_t)min64(reach_behind(head->args), far),
+                   .last = (last & inside) | (((int32_t)head->keys - 1) & ~inside) | padding,
+                   .bias =
+                       head->args->bias ? reversed_bias + bias_at(head->args, position, 0) : NULL};
 }
 
 INLINE Vec masked_scores(const Sight *sight, int64_t key, Vec products) {

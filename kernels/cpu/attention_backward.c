@@ -101,7 +101,8 @@ static void pass_block(const AttentionBackwardArgs *all, const Head *head, Range
     }
     for (int64_t i = 0; i < count; i++)
         at->means[i] = head->args->scale;
-    attention_store(head, &all->dq, head->head, head->query_start + queries.first, count, at->means, at->dqueries);
+    attention_store(head, &all->dq, head->head, head->query_start + queries.first, count, at->means,
+                    at->dqueries);
 }
 
 static void pass(const AttentionBackwardArgs *all, int64_t sequence, int64_t index, Buffers at) {
@@ -135,7 +136,8 @@ static void add_reversed(const AttentionArgs *args, float *dbias, const float *r
     int64_t count = bias_count(args);
     for (int64_t head = 0; head < args->heads; head++)
         for (int64_t i = 0; i < count; i++)
-            dbias[head * count + count - 1 - i] += reversed[head * bias_room(args) + BIAS_MARGIN + i];
+            dbias[head * count + count - 1 - i] +=
+                reversed[head * bias_room(args) + BIAS_MARGIN + i];
 }
 
 KernelError KERNEL(attention_backward)(Stream stream, const AttentionBackwardArgs *args) {

@@ -32,7 +32,7 @@ KernelError attention_check(const AttentionArgs *args) {
 }
 
 void attention_load(const Head *head, const Matrix *from, int64_t index, int64_t first,
-                            int64_t rows, int64_t padded, float scale, float *to) {
+                    int64_t rows, int64_t padded, float scale, float *to) {
     const Matrix source = *from; /* a copy, which the stores cannot alias */
     int64_t size = head->args->head_size, width = head->width;
     for (int64_t row = 0; row < rows; row++) {
@@ -43,8 +43,8 @@ void attention_load(const Head *head, const Matrix *from, int64_t index, int64_t
     memset(to + rows * width, 0, (padded - rows) * width * sizeof *to);
 }
 
-void attention_store(const Head *head, const Matrix *to, int64_t index, int64_t first,
-                             int64_t rows, const float *factors, const float *from) {
+void attention_store(const Head *head, const Matrix *to, int64_t index, int64_t first, int64_t rows,
+                     const float *factors, const float *from) {
     const Matrix target = *to;
     int64_t size = head->args->head_size, width = head->width;
     for (int64_t row = 0; row < rows; row++) {
@@ -145,8 +145,7 @@ INLINE Range queries_seeing(const Tile *tile, int64_t key) {
                    min64(range_size(tile->queries), level + count + reach_behind(head->args))};
 }
 
-void attention_score(const Tile *tile, const float *by_key, const float *columns,
-                             float *scores) {
+void attention_score(const Tile *tile, const float *by_key, const float *columns, float *scores) {
     int64_t width = tile->head->width;
     for (int64_t key = tile->keys.first; key < tile->keys.end; key += GROUP) {
         Range seeing = queries_seeing(tile, key);
@@ -163,7 +162,7 @@ void attention_score(const Tile *tile, const float *by_key, const float *columns
 }
 
 void attention_sum_keys(const Tile *tile, const float *weights, const float *by_key,
-                                float *by_query) {
+                        float *by_query) {
     int64_t width = tile->head->width;
     for (int64_t i = 0; i < range_size(tile->queries); i += GROUP) {
         Range seen = keys_seen(tile->head, tile->queries.first + i, GROUP, tile->keys);
@@ -180,7 +179,7 @@ void attention_sum_keys(const Tile *tile, const float *weights, const float *by_
 }
 
 void attention_sum_queries(const Tile *tile, const float *weights, const float *by_query,
-                                   float *by_key) {
+                           float *by_key) {
     int64_t width = tile->head->width;
     for (int64_t key = tile->keys.first; key < tile->keys.end; key += GROUP) {
         Range seeing = queries_seeing(tile, key);

@@ -9,8 +9,7 @@
 #define KERNEL_EXPAND(name, isa) KERNEL_PASTE(name, isa)
 #define KERNEL(name) KERNEL_EXPAND(name, ISA)
 
-#define KERNEL_PROTOTYPE(name, Args)                                                               \
-    KernelError KERNEL(name)(Stream stream, const Args *args);
+#define KERNEL_PROTOTYPE(name, Args) KernelError KERNEL(name)(Stream stream, const Args *args);
 KERNELS(KERNEL_PROTOTYPE)
 #undef KERNEL_PROTOTYPE
 

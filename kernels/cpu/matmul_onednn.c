@@ -43,7 +43,8 @@ static bool start_library(void) {
 /* Describing a product ----------------------------------------------------------------------- */
 
 static Layout layout_of(const View *view) {
-    return (Layout){view->dtype, {view->shape[1], view->shape[2]}, {view->stride[1], view->stride[2]}};
+    return (Layout){
+        view->dtype, {view->shape[1], view->shape[2]}, {view->stride[1], view->stride[2]}};
 }
 
 static Layout bias_layout(const Layout *c) {

@@ -6,6 +6,8 @@ local function public()
   return {
     Run = require("luatrain.run"),
     attention = require("luatrain.ops.attention"),
+    breakpoint = require("luatrain.cli.repl").here,
+    complete = require("luatrain.generate.text"),
     cat = require("luatrain.ops.shape").cat,
     cross_entropy = require("luatrain.ops.loss").cross_entropy,
     data = require("luatrain.data"),

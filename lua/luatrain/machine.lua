@@ -11,8 +11,18 @@ local machine = {}
 machine.options = {
   "Machine",
   device = { "auto", "where to compute", choices = { "auto", "cpu", "cuda" } },
-  dtype = { "auto", "the type of matrix inputs; auto takes the faster", choices = { "auto", "f32", "bf16" } },
-  threads = { nil, "for each rank; by default, its share of the cores", type = "integer", min = 1, max = 1024 },
+  dtype = {
+    "auto",
+    "the type of matrix inputs; auto takes the faster",
+    choices = { "auto", "f32", "bf16" },
+  },
+  threads = {
+    nil,
+    "for each rank; by default, its share of the cores",
+    type = "integer",
+    min = 1,
+    max = 1024,
+  },
 }
 
 ---@class luatrain.MachineOptions

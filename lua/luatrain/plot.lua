@@ -37,7 +37,8 @@ function plot.curve(ys, xs)
       local dx, dy = x - (from_x or x), y - (from_y or y)
       local dots = math.max(1, math.ceil(math.max(math.abs(dx), math.abs(dy))))
       for dot = 0, dots - 1 do
-        local column, row = math.floor(x - dx * dot / dots + 0.5), math.floor(y - dy * dot / dots + 0.5)
+        local column, row =
+          math.floor(x - dx * dot / dots + 0.5), math.floor(y - dy * dot / dots + 0.5)
         local cell = math.floor(row / 4) * width + math.floor(column / 2)
         cells[cell] = bit.bor(cells[cell] or 0, DOTS[column % 2][row % 4])
       end
@@ -47,14 +48,24 @@ function plot.curve(ys, xs)
   local lines = {}
   for row = 0, HEIGHT - 1 do
     local label = row == 0 and high or row == HEIGHT - 1 and low
-    local line = { ("%" .. LABEL .. "s %s"):format(label and ("%.4g"):format(label) or "", label and "┤" or "│") }
+    local line = {
+      ("%" .. LABEL .. "s %s"):format(
+        label and ("%.4g"):format(label) or "",
+        label and "┤" or "│"
+      ),
+    }
     for column = 0, width - 1 do
-      line[#line + 1] = cells[row * width + column] and utf8.char(0x2800 + cells[row * width + column]) or " "
+      line[#line + 1] = cells[row * width + column]
+          and utf8.char(0x2800 + cells[row * width + column])
+        or " "
     end
     lines[#lines + 1] = table.concat(line):gsub(" +$", "")
   end
   local left, right = ("%.10g"):format(first), ("%.10g"):format(last)
-  lines[#lines + 1] = (" "):rep(LABEL + 2) .. left .. (" "):rep(math.max(1, width - #left - #right)) .. right
+  lines[#lines + 1] = (" "):rep(LABEL + 2)
+    .. left
+    .. (" "):rep(math.max(1, width - #left - #right))
+    .. right
   return table.concat(lines, "\n")
 end
 

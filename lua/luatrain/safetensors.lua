@@ -13,7 +13,8 @@ local safetensors = {}
 ---@field offset integer of its bytes in the file
 
 local LONGEST_HEADER = 100e6
-local WIDTHS = { F64 = 8, I64 = 8, U64 = 8, F32 = 4, I32 = 4, U32 = 4, F16 = 2, BF16 = 2, I16 = 2, U16 = 2 }
+local WIDTHS =
+  { F64 = 8, I64 = 8, U64 = 8, F32 = 4, I32 = 4, U32 = 4, F16 = 2, BF16 = 2, I16 = 2, U16 = 2 }
 for _, name in ipairs({ "I8", "U8", "BOOL", "F8_E4M3", "F8_E5M2" }) do
   WIDTHS[name] = 1
 end
@@ -58,7 +59,9 @@ local function read_header(file)
     refuse(path, "its header claims %.0f bytes, in a file of %.0f", length, file.size)
   end
   local ok, header = pcall(json.decode, file:read(8, length))
-  if not ok or type(header) ~= "table" or header[1] ~= nil then refuse(path, "its header is not a JSON object") end
+  if not ok or type(header) ~= "table" or header[1] ~= nil then
+    refuse(path, "its header is not a JSON object")
+  end
   return header, 8 + length
 end
 
@@ -87,11 +90,24 @@ function safetensors.read(path)
     if not (count and WIDTHS[entry.dtype] and is_size(span[1]) and is_size(span[2])) then
       refuse(path, "%s lacks a valid type, shape or place", name)
     elseif span[2] - span[1] ~= count * WIDTHS[entry.dtype] then
-      refuse(path, "%s has %.0f bytes, but its shape needs %.0f", name, span[2] - span[1], count * WIDTHS[entry.dtype])
+      refuse(
+        path,
+        "%s has %.0f bytes, but its shape needs %.0f",
+        name,
+        span[2] - span[1],
+        count * WIDTHS[entry.dtype]
+      )
     elseif start + span[2] > file.size then
-      refuse(path, "it is cut off at byte %.0f, but %s runs to %.0f", file.size, name, start + span[2])
+      refuse(
+        path,
+        "it is cut off at byte %.0f, but %s runs to %.0f",
+        file.size,
+        name,
+        start + span[2]
+      )
     end
-    tensors[name] = { dtype = entry.dtype, shape = entry.shape, count = count, offset = start + span[1] }
+    tensors[name] =
+      { dtype = entry.dtype, shape = entry.shape, count = count, offset = start + span[1] }
     if count > 0 then order[#order + 1] = { name = name, first = span[1], stop = span[2] } end
   end
   table.sort(order, function(a, b)
@@ -115,7 +131,8 @@ function safetensors.create(path, entries, metadata)
   for _, entry in ipairs(entries) do
     if header[entry.name] then error("two tensors to be saved are named " .. entry.name, 0) end
     local stop = offset + assert(safetensors.count(entry.shape)) * WIDTHS[entry.dtype]
-    header[entry.name] = { dtype = entry.dtype, shape = entry.shape, data_offsets = { offset, stop } }
+    header[entry.name] =
+      { dtype = entry.dtype, shape = entry.shape, data_offsets = { offset, stop } }
     offset = stop
   end
   local text = json.encode(header)

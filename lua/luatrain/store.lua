@@ -32,7 +32,9 @@ local function read_place(path, name, text, count)
   local ok, place = pcall(json.decode, text)
   local whole = ok and type(place) == "table" and safetensors.count(place.shape)
   local first = whole and safetensors.count({ place.first or false })
-  if not first or first + count > whole then errors.user("%s is damaged: %s has no place", path, name) end
+  if not first or first + count > whole then
+    errors.user("%s is damaged: %s has no place", path, name)
+  end
   return place.first, place.shape
 end
 

@@ -37,8 +37,9 @@ function sys.realpath(path) end
 ---@return string? reason
 function sys.sync(path) end
 
----From now on SIGINT, SIGTERM, SIGHUP and SIGUSR1 are only noted. A second SIGINT ends the process.
-function sys.catch_signals() end
+---While on, SIGINT, SIGTERM, SIGHUP and SIGUSR1 are only noted. A second SIGINT ends the process.
+---@param on boolean
+function sys.catch_signals(on) end
 
 ---@return integer? number the signal noted since the last `catch_signals()`
 function sys.signal() end

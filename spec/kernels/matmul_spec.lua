@@ -234,7 +234,8 @@ local function declare_products(method)
   it("passes NaN and infinity on, even when multiplied by zero", function()
     for _, m in ipairs({ 1, 12 }) do
       local a = core.expand(core.reshape(core.from_list({ 0, 1 }, "f32"), { 1, 2 }), { m, 2 })
-      local b = core.reshape(core.from_list({ NAN, math.huge, 1, 1, 1, math.huge }, "f32"), { 2, 3 })
+      local b =
+        core.reshape(core.from_list({ NAN, math.huge, 1, 1, 1, math.huge }, "f32"), { 2, 3 })
       assert.tensors_close({ NAN, NAN, math.huge }, core.narrow(core.matmul(a, b), 1, m, 1))
     end
   end)

@@ -27,7 +27,8 @@ static Spans check_spans(lua_State *L, const char *name, const Device *device, i
 
 static void check_heads(lua_State *L, AttentionArgs *args) {
     args->heads = check_integer(L, push_field(L, SETTINGS, "heads"), "heads", 1, INT32_MAX);
-    args->kv_heads = check_integer(L, push_field(L, SETTINGS, "kv_heads"), "kv_heads", 1, INT32_MAX);
+    args->kv_heads =
+        check_integer(L, push_field(L, SETTINGS, "kv_heads"), "kv_heads", 1, INT32_MAX);
     args->head_size = args->q.cols / args->heads;
     if (args->head_size == 0 || args->q.cols % args->heads != 0 ||
         args->heads % args->kv_heads != 0 || args->k.cols != args->kv_heads * args->head_size ||

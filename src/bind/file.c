@@ -122,7 +122,8 @@ static int bind_read_tensor(lua_State *L) {
         int64_t some = count - at < most ? count - at : most;
         if (!file_read(file, chunk, some * stored, offset + at * stored)) return outcome(L, false);
         if (half >= 0) widen(chunk, some, half == 0);
-        check_kernel(L, device->backend->upload(device->stream, data + at * size, chunk, some * size));
+        check_kernel(L,
+                     device->backend->upload(device->stream, data + at * size, chunk, some * size));
     }
     return outcome(L, true);
 }

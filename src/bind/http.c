@@ -20,12 +20,12 @@ static void report(void *state, int64_t bytes) {
 static int bind_request(lua_State *L) {
     lua_settop(L, PROGRESS);
     luaL_checktype(L, HEADERS, LUA_TTABLE);
-    HttpRequest request = {
-        .url = luaL_checkstring(L, URL),
-        .stall_seconds = check_integer(L, STALL_SECONDS, "the seconds", 1, INT32_MAX),
-        .path = luaL_optstring(L, PATH, NULL),
-        .progress = report,
-        .state = L};
+    HttpRequest request = {.url = luaL_checkstring(L, URL),
+                           .stall_seconds =
+                               check_integer(L, STALL_SECONDS, "the seconds", 1, INT32_MAX),
+                           .path = luaL_optstring(L, PATH, NULL),
+                           .progress = report,
+                           .state = L};
     for (int i = 0; i < HTTP_MOST_HEADERS && i < (int)lua_objlen(L, HEADERS); i++) {
         lua_rawgeti(L, HEADERS, i + 1);
         request.headers[i] = luaL_checkstring(L, -1);

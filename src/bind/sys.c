@@ -113,21 +113,17 @@ static void note_signal(int number) {
     stop_signal = number;
 }
 
-static void catch_signal(int number, int flags) {
-    struct sigaction action = {.sa_handler = note_signal, .sa_flags = SA_RESTART | flags};
-    sigaction(number, &action, NULL);
-}
-
-/* catch_signals(); from now on a request to stop is only noted, for signal() */
+/* catch_signals(on); while on, a request to stop is only noted, for signal() */
 static int bind_catch_signals(lua_State *L) {
-    (void)L;
+    struct sigaction hangup, action = {.sa_handler = lua_toboolean(L, 1) ? note_signal : SIG_DFL,
+                                       .sa_flags = SA_RESTART};
     stop_signal = 0;
-    catch_signal(SIGINT, (int)SA_RESETHAND); /* a second Ctrl-C ends the process at once */
-    catch_signal(SIGTERM, 0);
-    catch_signal(SIGUSR1, 0); /* a scheduler's warning */
-    struct sigaction hangup;
+    sigaction(SIGTERM, &action, NULL);
+    sigaction(SIGUSR1, &action, NULL); /* a scheduler's warning */
     sigaction(SIGHUP, NULL, &hangup);
-    if (hangup.sa_handler != SIG_IGN) catch_signal(SIGHUP, 0); /* nohup still holds */
+    if (hangup.sa_handler != SIG_IGN) sigaction(SIGHUP, &action, NULL); /* nohup still holds */
+    action.sa_flags |= (int)SA_RESETHAND; /* a second Ctrl-C ends the process at once */
+    sigaction(SIGINT, &action, NULL);
     return 0;
 }
 
@@ -167,7 +163,8 @@ static int bind_allow_interrupt(lua_State *L) {
 int open_sys(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"now", bind_now},           {"pid", bind_pid},
-        {"peak_rss", bind_peak_rss}, {"sleep", bind_sleep}, {"hostname", bind_hostname}, {"allow_interrupt", bind_allow_interrupt},
+        {"peak_rss", bind_peak_rss}, {"sleep", bind_sleep},
+        {"hostname", bind_hostname}, {"allow_interrupt", bind_allow_interrupt},
         {"columns", bind_columns},   {"realpath", bind_realpath},
         {"sync", bind_sync},         {"catch_signals", bind_catch_signals},
         {"signal", bind_signal},     {NULL, NULL},

@@ -210,8 +210,11 @@ void bind_tokenizers(lua_State *L) {
         {NULL, NULL},
     };
     static const luaL_Reg methods[] = {
-        {"__gc", release_engine}, {"encode", bind_encode}, {"piece", bind_piece},
-        {"id", bind_id},          {NULL, NULL},
+        {"__gc", release_engine},
+        {"encode", bind_encode},
+        {"piece", bind_piece},
+        {"id", bind_id},
+        {NULL, NULL},
     };
     bind_register(L, functions);
     bind_class(L, ENGINE_TYPE, methods);

@@ -30,7 +30,8 @@ static const Cores *host_cores(void) {
     if (hwloc_topology_load(topology) == 0) {
         int depth = hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE);
         hwloc_obj_t core = NULL;
-        while ((core = hwloc_get_next_obj_by_depth(topology, depth, core)) && host.count < MOST_CORES)
+        while ((core = hwloc_get_next_obj_by_depth(topology, depth, core)) &&
+               host.count < MOST_CORES)
             hwloc_cpuset_to_glibc_sched_affinity(topology, core->cpuset, &host.cores[host.count++],
                                                  sizeof(cpu_set_t));
     }
@@ -74,7 +75,8 @@ bool cores_take_share(void) {
     int total = usable_cores(launcher, 0, 0, &share);
     if (total < ranks || sched_getaffinity(0, sizeof before, &before) != 0) return false;
     usable_cores(launcher, rank * (total / ranks), (rank + 1) * (total / ranks), &share);
-    return sched_setaffinity(0, sizeof share, &share) == 0 && CPU_COUNT(&share) > CPU_COUNT(&before);
+    return sched_setaffinity(0, sizeof share, &share) == 0 &&
+           CPU_COUNT(&share) > CPU_COUNT(&before);
 }
 
 /* A container's limit on processor time, in cores. */
@@ -85,12 +87,14 @@ static int quota_cores(void) {
     bool got = fgets(text, sizeof text, file);
     (void)fclose(file);
     double quota = strtod(text, &end), period = strtod(end, NULL);
-    return got && period > 0 && quota / period < MOST_CORES ? (int)(quota / period + 0.5) : MOST_CORES;
+    return got && period > 0 && quota / period < MOST_CORES ? (int)(quota / period + 0.5)
+                                                            : MOST_CORES;
 }
 
 int cores_thread_count(void) {
     cpu_set_t unused;
-    int own = usable_cores(0, 0, 0, &unused), total = usable_cores(launcher_process(), 0, 0, &unused);
+    int own = usable_cores(0, 0, 0, &unused),
+        total = usable_cores(launcher_process(), 0, 0, &unused);
     int share = (total < quota_cores() ? total : quota_cores()) / launcher_local_size();
     int count = own < share ? own : share;
     return count > 0 ? count : 1;

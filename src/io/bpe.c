@@ -22,7 +22,8 @@ static uint32_t *find_slot(const Bpe *bpe, Text piece) {
         uint32_t *slot = &bpe->slots[at & bpe->slot_mask];
         if (*slot == 0) return slot;
         Text held = bpe_piece(bpe, *slot - 1);
-        if (held.size == piece.size && memcmp(held.bytes, piece.bytes, piece.size) == 0) return slot;
+        if (held.size == piece.size && memcmp(held.bytes, piece.bytes, piece.size) == 0)
+            return slot;
     }
 }
 

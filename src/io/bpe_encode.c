@@ -146,8 +146,9 @@ static bool cut(const Bpe *bpe, Worker *worker, int level, Text text, bool lengt
     }
     const size_t *span = pcre2_get_ovector_pointer(worker->match);
     for (size_t at = 0; at < text.size;) {
-        int found = pcre2_match(bpe->patterns[level], (PCRE2_SPTR)text.bytes, text.size, at,
-                                PCRE2_NOTEMPTY | PCRE2_NO_UTF_CHECK, worker->match, worker->context);
+        int found =
+            pcre2_match(bpe->patterns[level], (PCRE2_SPTR)text.bytes, text.size, at,
+                        PCRE2_NOTEMPTY | PCRE2_NO_UTF_CHECK, worker->match, worker->context);
         if (found < 0 && found != PCRE2_ERROR_NOMATCH) {
             worker->failure = "the tokenizer's pattern gave up on this text";
             return false;

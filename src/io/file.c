@@ -45,7 +45,8 @@ bool file_size(const File *file, int64_t *size) {
 
 bool file_read(const File *file, void *to, size_t bytes, int64_t offset) {
     for (size_t done = 0; done < bytes;) {
-        ssize_t got = pread(file->descriptor, (char *)to + done, bytes - done, offset + (off_t)done);
+        ssize_t got =
+            pread(file->descriptor, (char *)to + done, bytes - done, offset + (off_t)done);
         if (got == 0) return fail(ENODATA);
         if (got < 0 && errno != EINTR) return false;
         if (got > 0) done += got;

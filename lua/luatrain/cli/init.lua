@@ -1,29 +1,113 @@
 ---The program's command line.
 local errors = require("luatrain.errors")
+local faults = require("luatrain.cli.faults")
 local host = require("luatrain.host")
+local log = require("luatrain.log")
+local protect = require("luatrain.protect")
 
 local cli = {}
 
+local FIRST_RANKS_TURN = 3 -- seconds
+
+local USAGE = [[
+Usage:
+  luatrain                          the REPL, with the library as `lt`
+  luatrain RECIPE [options]         a path, or the name of an installed recipe
+  luatrain -i RECIPE [options]      then a REPL among the recipe's variables
+  luatrain -e CODE                  runs CODE, with the library as `lt`
+  luatrain --version
+  mpirun -np 4 luatrain RECIPE ...  one rank a process
+
+Recipes (luatrain RECIPE --help lists its options):
+]]
+
+local function print_help()
+  local recipes = require("luatrain.recipes")
+  io.write(USAGE)
+  for _, name in ipairs(recipes.names()) do
+    local about = table.concat(recipes.description(recipes.path(name)), " ")
+    io.write(("  %-14s%s\n"):format(name, about:match("^(.-)[.:]%f[%s%z]") or about))
+  end
+end
+
+local function print_version()
+  local core = require("luatrain._core")
+  local _, variant = core.describe_device("cpu")
+  io.write(("luatrain %s\n%s; cpu back end: %s\n"):format(host.version, jit.version, variant))
+end
+
+---@param words string[] the recipe, and then its options
+---@param interactive boolean
+local function run_recipe(words, interactive)
+  local fs = require("luatrain.fs")
+  local path = require("luatrain.recipes").find(table.remove(words, 1))
+  local folder, file = fs.split(path)
+  host.recipe, host.arguments = { name = (file:gsub("%.lua$", "")), path = path }, words
+  if not folder:find("[?;]") then
+    package.path = ("%s/?.lua;%s/?/init.lua;%s"):format(folder, folder, package.path)
+  end
+  rawset(_G, "arg", { [0] = path, unpack(words) })
+  local text = fs.read(path):gsub("^\239\187\191", ""):gsub("^#!", "--")
+  local chunk, problem = load(text, "@" .. path, "t")
+  if not chunk then return errors.fatal("%s", problem) end
+  if not interactive then return chunk(unpack(words)) end
+  local staying = load(text .. "\n;require('luatrain.cli.repl').here()", "@" .. path, "t")
+  if staying then return staying(unpack(words)) end
+  chunk(unpack(words)) -- it ends with `return`, so its variables are gone
+  require("luatrain.cli.repl").start()
+end
+
 ---@param words string[]
 local function run(words)
-  if words[1] == "-e" then
-    rawset(_G, "lt", require("luatrain"))
-    return assert(loadstring(words[2], "=-e"))()
+  local first = words[1]
+  if first == "--help" or first == "-h" then return print_help() end
+  if first == "--version" then return print_version() end
+  if first and not first:find("^%-") then return run_recipe(words, false) end
+  rawset(_G, "lt", require("luatrain"))
+  if not first or (first == "-i" and not words[2]) then
+    return require("luatrain.cli.repl").start()
   end
-  local path = table.remove(words, 1)
-  if not path:find("%.lua$") then path = host.root .. "/recipes/" .. path .. ".lua" end
-  host.recipe, host.arguments = { name = path:match("([^/]*)%.lua$"), path = path }, words
-  rawset(_G, "arg", { [0] = path, unpack(words) })
-  assert(loadfile(path))(unpack(words))
+  if first == "-i" then return run_recipe({ unpack(words, 2) }, true) end
+  if first ~= "-e" then
+    errors.user("unknown option %s. A recipe comes before its options; see luatrain --help.", first)
+  end
+  if not words[2] then errors.user("-e needs Lua code after it") end
+  host.arguments = { unpack(words, 3) }
+  local chunk, problem = load(words[2], "=-e", "t")
+  return (chunk or errors.fatal("%s", problem))()
+end
+
+local function end_ranks()
+  local dist = package.loaded["luatrain.dist"]
+  if type(dist) == "table" then dist._finalize() end
+end
+
+---Prints an error, and ends the whole job.
+---@param problem any
+---@return integer status
+local function fail(problem)
+  local text, status = faults.explain(problem)
+  local rank, dist = host.launcher_rank, package.loaded["luatrain.dist"]
+  log.status("")
+  if text == "" then return pcall(end_ranks) and status or 1 end
+  -- Most errors happen on every rank. Rank 0 then ends the job before the others repeat it.
+  if (rank or 0) > 0 then require("luatrain._sys").sleep(FIRST_RANKS_TURN) end
+  local names_rank = (rank or 0) > 0 or (rank and not errors.is_failure(problem))
+  io.stdout:flush()
+  io.stderr:write((names_rank and ("[rank %d] "):format(rank) or "") .. text .. "\n")
+  if type(dist) == "table" and dist.size > 1 then dist._abort(status) end
+  return status
 end
 
 ---@param words string[] what follows the program's name
 ---@return integer status
 function cli.main(words)
-  local ok, problem = xpcall(run, debug.traceback, words)
-  if ok then return 0 end
-  io.stderr:write("luatrain: ", tostring(problem), "\n")
-  return errors.is_failure(problem) and problem.status or 1
+  protect.handler = faults.note
+  local ok, problem = xpcall(run, faults.note, words)
+  if ok then
+    ok, problem = xpcall(end_ranks, faults.note)
+  end
+  return ok and 0 or fail(problem)
 end
 
 return cli

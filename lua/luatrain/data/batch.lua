@@ -30,7 +30,10 @@ local function pack_sources(samples, first)
     end
     sizes[i], owners[i], rows = #sample.source, first + i - 1, rows + #sample.source
   end
-  return { tokens = core.from_list(tokens, "i32"), sequences = Packing.new(sizes, { samples = owners }) }
+  return {
+    tokens = core.from_list(tokens, "i32"),
+    sequences = Packing.new(sizes, { samples = owners }),
+  }
 end
 
 ---@class luatrain.BatchOptions

@@ -116,7 +116,9 @@ function Encoder:add_record(record, how)
   end
   if record.parts then self:add_parts(record.parts) end
   if record.messages then self:add_conversation(record.messages) end
-  if record.source then self:add({ text = (how.prefix or "") .. record.source, unscored = true }) end
+  if record.source then
+    self:add({ text = (how.prefix or "") .. record.source, unscored = true })
+  end
   if record.source and how.closes_source then self:add({ id = tokenizer.eos, unscored = true }) end
   local text = record.text or record.target
   if text then self:add({ text = text }) end

@@ -26,7 +26,14 @@ data.options = {
     type = "string",
     fixed = true,
   },
-  vocab_size = { nil, "of a new vocabulary or model", type = "integer", min = 1, max = 2 ^ 24, fixed = true },
+  vocab_size = {
+    nil,
+    "of a new vocabulary or model",
+    type = "integer",
+    min = 1,
+    max = 2 ^ 24,
+    fixed = true,
+  },
   seq_len = { 128, "tokens in a sample", min = 1, max = 2 ^ 24, fixed = true },
   separate_documents = { false, "keep attention within each document of a window" },
   batch_size = { 8, "samples that a rank takes at once", min = 1 },
@@ -51,6 +58,11 @@ end
 ---@return luatrain.Loader
 function data.Loader(dataset, opt)
   return require("luatrain.data.loader").new(dataset, opt)
+end
+
+---@return string folder luatrain's own Lua source: text that is always at hand
+function data.own_source()
+  return require("luatrain.fs").join(require("luatrain.host").root, "lua", "luatrain")
 end
 
 ---A dataset from a list of samples, or of lists of ids.

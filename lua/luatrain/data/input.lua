@@ -28,23 +28,34 @@ local TRAINED, DEFAULT_VOCABULARY = { char = true, bpe = true, sentencepiece = t
 function input.open(name, flag, opt, targets)
   local found, tokens, texts, binary = paths.expand(name, flag), {}, {}, {}
   if targets then
-    local origin = sources.aligned(name, paths.expand(targets, flag:gsub("data", "target_data") .. "")[1])
+    local origin =
+      sources.aligned(name, paths.expand(targets, flag:gsub("data", "target_data") .. "")[1])
     return { name = name, origin = origin }
   end
   for _, path in ipairs(found) do
     local file = fs.size(path) ~= 0 and TokenFile.open(path)
-    local list = file and tokens or reader.is_binary(path) and binary or fs.size(path) ~= 0 and texts
+    local list = file and tokens
+      or reader.is_binary(path) and binary
+      or fs.size(path) ~= 0 and texts
     if list then table.insert(list, file or path) end
   end
   if tokens[1] then
     paths.note_skipped(texts, "text among token files")
   elseif binary[1] and not texts[1] then
-    errors.user("%s: %s is neither UTF-8 text nor a token file (.bin, .npy or a shard)", flag, binary[1])
+    errors.user(
+      "%s: %s is neither UTF-8 text nor a token file (.bin, .npy or a shard)",
+      flag,
+      binary[1]
+    )
   elseif not texts[1] then
     errors.user("%s: %s is empty. Give a file that has text or tokens.", flag, name)
   end
   paths.note_skipped(binary, "not text")
-  return { name = name, files = tokens[1] and tokens, origin = not tokens[1] and sources.open(texts, opt) or nil }
+  return {
+    name = name,
+    files = tokens[1] and tokens,
+    origin = not tokens[1] and sources.open(texts, opt) or nil,
+  }
 end
 
 ---@param kind "char"|"bpe"|"sentencepiece"
@@ -64,9 +75,19 @@ local function trained(kind, origins, opt)
   end)
   local tokenizer = tokenizers.load(folder)
   if tokenizer.size < size then
-    log.note("the data has too little text for %d tokens, so the vocabulary has %d", size, tokenizer.size)
+    log.note(
+      "the data has too little text for %d tokens, so the vocabulary has %d",
+      size,
+      tokenizer.size
+    )
   end
   return tokenizer
+end
+
+---@param name string? a value of --tokenizer
+---@return boolean trained whether it asks for a new vocabulary
+function input.is_trained(name)
+  return TRAINED[name] or false
 end
 
 ---The tokenizer that the options ask for. Token files need none.

@@ -11,8 +11,9 @@ local log = require("luatrain.log")
 
 ---@class luatrain.LoadOptions
 ---@field tokenizer? luatrain.Tokenizer in place of the one that the options name
----@field vocab_size? integer the model's, which token files must keep within
+---@field model? luatrain.Pretrained token files must keep within its vocabulary
 ---@field start_token? integer makes pairs for an encoder-decoder, whose decoder starts from it
+---@field shrinks? boolean a text shorter than a window makes one short window
 
 ---@alias luatrain.Loading { opt: table, how: luatrain.LoadOptions, tokenizer: luatrain.Tokenizer? }
 
@@ -26,10 +27,13 @@ local function windows(job, streams)
   if job.opt.separate_documents and not boundary then
     errors.user("--separate_documents needs a tokenizer with an end token. Give --tokenizer.")
   end
-  local dataset, tokens = Windows.new(streams, job.opt.seq_len, boundary), 0
+  local tokens = 0
   for _, stream in ipairs(streams) do
     tokens = tokens + stream.tokens.count
   end
+  local length = job.how.shrinks and math.max(1, math.min(job.opt.seq_len, tokens - 1))
+    or job.opt.seq_len
+  local dataset = Windows.new(streams, length, boundary)
   dataset.tokens, dataset.description = tokens, format.some(tokens, "token")
   return dataset
 end
@@ -49,8 +53,12 @@ end
 ---@param fraction number
 ---@return luatrain.Dataset, luatrain.Dataset, any identity
 local function from_tokens(job, files, fraction)
-  if job.how.start_token then errors.user("%s holds tokens, but this needs pairs", files[1].path) end
-  local limit = job.how.vocab_size or job.opt.vocab_size or job.tokenizer and job.tokenizer.size
+  if job.how.start_token then
+    errors.user("%s holds tokens, but this needs pairs", files[1].path)
+  end
+  local limit = job.how.model and job.how.model.config.vocab_size
+    or job.opt.vocab_size
+    or job.tokenizer and job.tokenizer.size
   local tokens, identity, size = Ranges.new(), {}, 1
   for i, file in ipairs(files) do
     local largest = file:largest()
@@ -143,7 +151,9 @@ end
 ---@param fraction number
 ---@return luatrain.Dataset, luatrain.Dataset, any identity
 local function from_text(job, origin, fraction)
-  local tokenizer, kind = job.tokenizer --[[@as luatrain.Tokenizer]], origin.kind
+  local tokenizer, kind =
+    job.tokenizer, --[[@as luatrain.Tokenizer]]
+    origin.kind
   local how = { closes = kind ~= "text", closes_source = job.how.start_token ~= nil }
   how.prefix = kind == "pairs" and job.opt.prefix or nil
   local corpus = Corpus.of(origin, tokenizer, how, job.opt)
@@ -182,13 +192,26 @@ end
 ---@return luatrain.Dataset kept
 ---@return luatrain.Dataset held
 local function read(job, given, fraction)
-  local kept, held, identity = (given.files and from_tokens or from_text)(job, given.files or given.origin, fraction)
+  local kept, held, identity = (given.files and from_tokens or from_text)(
+    job,
+    given.files or given.origin,
+    fraction
+  )
   kept.fingerprint = cache.key({ identity, kept.size })
   if kept.size > 0 then return kept, held end
   if not kept.tokens then errors.user("%s holds no samples", given.name) end
-  local message = "%s has %s%s, but one window of --seq_len %d needs %d. Give more data, or a smaller --seq_len."
-  local part = fraction > 0 and (" (%d before --val_fraction)"):format(kept.tokens + held.tokens) or ""
-  return errors.user(message, given.name, kept.description, part, job.opt.seq_len, job.opt.seq_len + 1)
+  local message =
+    "%s has %s%s, but one window of --seq_len %d needs %d. Give more data, or a smaller --seq_len."
+  local part = fraction > 0 and (" (%d before --val_fraction)"):format(kept.tokens + held.tokens)
+    or ""
+  return errors.user(
+    message,
+    given.name,
+    kept.description,
+    part,
+    job.opt.seq_len,
+    job.opt.seq_len + 1
+  )
 end
 
 ---@param opt table the options of `lt.data.options`
@@ -201,7 +224,19 @@ local function load(opt, how)
   local main = input.open(opt.data, "--data", opt, opt.target_data)
   local other = opt.val_data and input.open(opt.val_data, "--val_data", opt, opt.val_target_data)
   how = how or {}
-  local job = { opt = opt, how = how, tokenizer = how.tokenizer or input.tokenizer(opt, main, other) }
+  if
+    how.model
+    and (main.origin or other and other.origin)
+    and not how.tokenizer
+    and not opt.tokenizer
+  then
+    errors.user(
+      "%s has no tokenizer. Give the one that its data was made with, as --tokenizer.",
+      how.model.where
+    )
+  end
+  local job =
+    { opt = opt, how = how, tokenizer = how.tokenizer or input.tokenizer(opt, main, other) }
   extend_tokenizer(job, main)
   extend_tokenizer(job, other)
   local fraction = not other and opt.val_fraction or 0
@@ -211,7 +246,8 @@ local function load(opt, how)
     log.warn("%s held out make no whole sample, so there is no validation", val.description)
   end
   local least = math.max(train.vocab_size or 0, val.vocab_size or 0)
-  train.vocab_size, train.controls = math.max(least, job.tokenizer and job.tokenizer.size or 0), job.controls
+  train.vocab_size, train.controls =
+    math.max(least, job.tokenizer and job.tokenizer.size or 0), job.controls
   return train, val.size > 0 and val or nil, job.tokenizer
 end
 

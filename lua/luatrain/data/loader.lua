@@ -61,7 +61,8 @@ function Loader:next()
   if self.taken >= dataset.size then
     self.epoch, self.taken = self.epoch + 1, 0
   end
-  local count, key = math.min(self.global_batch, dataset.size - self.taken), random.key("order", self.epoch)
+  local count, key =
+    math.min(self.global_batch, dataset.size - self.taken), random.key("order", self.epoch)
   ---@param place integer
   ---@return luatrain.Sample
   local function sample_at(place)
@@ -85,10 +86,12 @@ end
 ---@return luatrain.State
 function Loader:state()
   local data = self.dataset.fingerprint or tostring(self.dataset.size)
-  return { values = { epoch = self.epoch, taken = self.taken, data = data } }
+  return {
+    values = { epoch = self.epoch, taken = self.taken, ended = self.epoch_ended, data = data },
+  }
 end
 
----@param values { epoch: integer, taken: integer, data: string }
+---@param values { epoch: integer, taken: integer, ended: boolean, data: string }
 function Loader:load_state(values)
   if values.data ~= self:state().values.data then
     errors.user(
@@ -96,7 +99,7 @@ function Loader:load_state(values)
         .. "To go on with other data, start a new run from this one with --model."
     )
   end
-  self.epoch, self.taken, self.epoch_ended = values.epoch, values.taken, values.taken == self.dataset.size
+  self.epoch, self.taken, self.epoch_ended = values.epoch, values.taken, values.ended
 end
 
 return Loader

@@ -29,9 +29,11 @@ end
 ---@return string[]
 local function matching(wildcard)
   local folder, name = fs.split(wildcard)
-  local pattern = "^" .. name:gsub("%p", function(mark)
-    return mark == "*" and ".*" or mark == "?" and "." or "%" .. mark
-  end) .. "$"
+  local pattern = "^"
+    .. name:gsub("%p", function(mark)
+      return mark == "*" and ".*" or mark == "?" and "." or "%" .. mark
+    end)
+    .. "$"
   local found = {}
   for _, candidate in ipairs(fs.kind(folder) == "directory" and fs.list(folder) or {}) do
     local path = fs.join(folder, candidate)
@@ -65,7 +67,8 @@ function paths.expand(name, flag)
     found = matching(name)
   else
     local folder, file = fs.split(name)
-    local near = fs.kind(folder) == "directory" and require("luatrain.nearest")(file, fs.list(folder))
+    local near = fs.kind(folder) == "directory"
+      and require("luatrain.nearest")(file, fs.list(folder))
     local hint = near and ("Did you mean %s?"):format(fs.join(folder, near)) or "Check the path."
     errors.user("%s: there is no file or folder %s. %s", flag, name, hint)
   end

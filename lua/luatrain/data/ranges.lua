@@ -43,7 +43,9 @@ function Ranges:locate(index)
       low = middle + 1
     end
   end
-  return self.starts[low] + index - (self.ends[low - 1] or 0), self.ends[low] - index, self.tags[low]
+  return self.starts[low] + index - (self.ends[low - 1] or 0),
+    self.ends[low] - index,
+    self.tags[low]
 end
 
 ---@param first integer from 0

@@ -43,7 +43,9 @@ function reader.lines(path)
     local stop = text and text:find("\n", at, true)
     while text and not stop do
       start, bytes = start or {}, bytes + #text - at + 1
-      if bytes > LONGEST_LINE then errors.user("%s:%d: the line passes 256 MB", path, number + 1) end
+      if bytes > LONGEST_LINE then
+        errors.user("%s:%d: the line passes 256 MB", path, number + 1)
+      end
       start[#start + 1], text, at = text:sub(at), next_part(), 1
       stop = text and text:find("\n", 1, true)
     end

@@ -30,7 +30,8 @@ local function split(line, form, next_line)
       local close = line:find(quote --[[@as string]], at, true)
       if close then
         opens = line:sub(close + 1, close + 1) == quote -- a doubled one is text
-        parts[#parts + 1], at = line:sub(at, opens and close or close - 1), close + (opens and 2 or 1)
+        parts[#parts + 1], at =
+          line:sub(at, opens and close or close - 1), close + (opens and 2 or 1)
       else
         parts[#parts + 1], at, line = line:sub(at) .. "\n", 1, next_line() --[[@as string]]
         if not line then return nil end
@@ -50,7 +51,8 @@ local function likely_quote(lines, separator)
   if separator == "\t" then return nil end
   local text = separator .. table.concat(lines, separator .. separator) .. separator
   local function score(mark)
-    local starts, ends = select(2, text:gsub(separator .. mark, "")), select(2, text:gsub(mark .. separator, ""))
+    local starts, ends =
+      select(2, text:gsub(separator .. mark, "")), select(2, text:gsub(mark .. separator, ""))
     return starts <= ends + 1 and starts or 0
   end
   return score("'") > math.max(score('"'), #lines > 20 and 1 or 0) and "'" or '"'
@@ -62,7 +64,8 @@ end
 ---@return number regularity the share of records that have the first one's columns
 ---@return string[] first
 local function try_separator(lines, separator)
-  local form = { format = "table", fields = {}, separator = separator, quote = likely_quote(lines, separator) }
+  local form =
+    { format = "table", fields = {}, separator = separator, quote = likely_quote(lines, separator) }
   local taken, records, same, first = 0, 0, 0, nil
   local function next_line()
     taken = taken + 1
@@ -105,9 +108,12 @@ function rows.sniff(path, names, wants_table)
     local form, regularity, first = try_separator(lines, separator)
     for column, name in ipairs(first) do
       name = name:match("^%s*(.-)%s*$"):lower()
-      form.fields[name], form.has_header = form.fields[name] or column, form.has_header or names[name]
+      form.fields[name], form.has_header =
+        form.fields[name] or column, form.has_header or names[name]
     end
-    local alone = form.columns == 1 and separator == "," and (#lines > 1 and path:lower():find("%.[ct]sv$") or wants_table)
+    local alone = form.columns == 1
+      and separator == ","
+      and (#lines > 1 and path:lower():find("%.[ct]sv$") or wants_table)
     local headed = form.has_header and (form.columns > 1 and regularity > 0.5 or alone)
     local paired = form.columns == 2 and regularity >= (wants_table and 0 or 0.9)
     local score = headed and 4 + math.min(form.columns, 2) + regularity
@@ -130,7 +136,15 @@ local function refuse_columns(path, form, number, count)
   local cure = count < form.columns and "Add the missing field."
     or form.quote and "Put quotation marks around a field that holds the separator."
     or "Remove the extra tab, or use CSV."
-  errors.user("%s:%d: %d column%s, but %s. %s", path, number, count, count == 1 and "" or "s", need, cure)
+  errors.user(
+    "%s:%d: %d column%s, but %s. %s",
+    path,
+    number,
+    count,
+    count == 1 and "" or "s",
+    need,
+    cure
+  )
 end
 
 ---Blank lines and the header are passed over.

@@ -52,7 +52,8 @@ end
 ---@return table<string, string|integer> keys of the fields to read
 local function examine(path, opt)
   local wanted = opt.data_form ~= "auto" and opt.data_form or nil
-  local names = { [(opt.text_field or "text"):lower()] = true, [(opt.control_field or "text"):lower()] = true }
+  local names =
+    { [(opt.text_field or "text"):lower()] = true, [(opt.control_field or "text"):lower()] = true }
   for _, list in ipairs({ SOURCE_NAMES, TARGET_NAMES, { opt.source_field }, { opt.target_field } }) do
     for _, name in ipairs(list) do
       names[name:lower()] = true
@@ -60,7 +61,8 @@ local function examine(path, opt)
   end
   local form = rows.sniff(path, names, wanted == "pairs" or opt.control_field ~= nil)
   local text = field(form, opt.text_field, { "text" })
-  local source, target = field(form, opt.source_field, SOURCE_NAMES), field(form, opt.target_field, TARGET_NAMES)
+  local source, target =
+    field(form, opt.source_field, SOURCE_NAMES), field(form, opt.target_field, TARGET_NAMES)
   local named = opt.source_field or opt.target_field
   if form.columns == 2 and not form.has_header and not named then
     source, target = 1, 2
@@ -73,10 +75,16 @@ local function examine(path, opt)
     return "documents", form, { text = text, label = label }
   elseif wanted == "pairs" or named or (not wanted and not text and source and target) then
     if not (source and target) then
-      refuse_fields(path, form, "two columns, source and target, or --source_field and --target_field")
+      refuse_fields(
+        path,
+        form,
+        "two columns, source and target, or --source_field and --target_field"
+      )
     end
     return "pairs", form, { source = source, target = target }
-  elseif wanted == "messages" or (not wanted and form.format == "json" and form.fields.messages) then
+  elseif
+    wanted == "messages" or (not wanted and form.format == "json" and form.fields.messages)
+  then
     if not form.fields.messages then refuse_fields(path, form, "JSON Lines with messages") end
     return "messages", form, { messages = form.fields.messages }
   elseif text then
@@ -147,9 +155,17 @@ function sources.aligned(source_path, target_path)
         coroutine.yield({ source = source, target = target })
       elseif has_source or has_target then
         local full, lacking = source_path, target_path
-        if has_target then full, lacking = lacking, full end
+        if has_target then
+          full, lacking = lacking, full
+        end
         local state = source and target and "is blank there" or "has ended"
-        errors.user("%s:%d: this line has no partner, as %s %s. The lines must match.", full, line, lacking, state)
+        errors.user(
+          "%s:%d: this line has no partner, as %s %s. The lines must match.",
+          full,
+          line,
+          lacking,
+          state
+        )
       end
     end
   end
@@ -165,7 +181,13 @@ function sources.open(paths, opt)
     local own, form, keys = examine(path, opt)
     if own == "text" and #paths > 1 then own = "documents" end
     if kind and own ~= kind then
-      errors.user("%s holds %s, but %s holds %s. Keep one kind, or give --data_form.", paths[1], kind, path, own)
+      errors.user(
+        "%s holds %s, but %s holds %s. Keep one kind, or give --data_form.",
+        paths[1],
+        kind,
+        path,
+        own
+      )
     end
     kind, readings[i] = own, { form = form, keys = keys }
   end

@@ -18,7 +18,8 @@ TokenFile.__index = TokenFile
 local WIDTHS = { u16 = 2, u32 = 4, i32 = 4, i64 = 8 }
 local C_TYPES = { u16 = "uint16_t", u32 = "uint32_t", i32 = "int32_t", i64 = "int64_t" }
 local NUMPY_KINDS = { ["<u2"] = "u16", ["<u4"] = "u32", ["<i4"] = "i32", ["<i8"] = "i64" }
-local SHARDS = { [20240520] = { version = 1, kind = "u16" }, [20240801] = { version = 7, kind = "u32" } }
+local SHARDS =
+  { [20240520] = { version = 1, kind = "u16" }, [20240801] = { version = 7, kind = "u32" } }
 local HEADER_BYTES, SCAN_BYTES, MOST_OPEN = 1024, 2 ^ 22, 128
 
 ---@param path string
@@ -41,7 +42,9 @@ local function read_numpy_header(file)
   local header = file:read(start, math.min(length, 2 ^ 16))
   local described, shape = header:match("'descr':%s*'(.-)'"), header:match("'shape':%s*%((.-)%)")
   if not (described and shape) then errors.user("%s: its NumPy header is damaged", file.path) end
-  if not NUMPY_KINDS[described] or (header:find("'fortran_order':%s*True") and shape:find(",%s*%d")) then
+  if
+    not NUMPY_KINDS[described] or (header:find("'fortran_order':%s*True") and shape:find(",%s*%d"))
+  then
     local format = "%s holds %s values. Save the tokens as uint16, uint32, int32 or int64, by rows."
     errors.user(format, file.path, described)
   end
@@ -63,7 +66,8 @@ function TokenFile.open(path)
     if words[2] ~= shard.version then
       errors.user("%s is a shard of version %d, but luatrain reads 1 and 7", path, words[2])
     end
-    count = count + math.max(0, math.floor(((file.size - offset) / WIDTHS[kind] - count) / 2 ^ 32)) * 2 ^ 32
+    count = count
+      + math.max(0, math.floor(((file.size - offset) / WIDTHS[kind] - count) / 2 ^ 32)) * 2 ^ 32
   elseif file:read(0, 6) == "\147NUMPY" then
     offset, kind, count = read_numpy_header(file)
   elseif not path:lower():find("%.bin$") then
@@ -78,12 +82,22 @@ function TokenFile.open(path)
   return TokenFile.new(path, offset, kind, count)
 end
 
+---@param path string
+---@return boolean
+function TokenFile.is_shard(path)
+  local file = File.open(path)
+  local magic = file.size >= 4 and file:integers(0, "u32", 1)[1]
+  file:close()
+  return SHARDS[magic] ~= nil
+end
+
 ---The header of an llm.c shard. Its count wraps at 2^32; the file's size tells the rest.
 ---@param count integer
 ---@param narrow boolean
 ---@return string
 function TokenFile.shard_header(count, narrow)
-  local header = ffi.new("uint32_t[256]", { narrow and 20240520 or 20240801, narrow and 1 or 7, count % 2 ^ 32 })
+  local header =
+    ffi.new("uint32_t[256]", { narrow and 20240520 or 20240801, narrow and 1 or 7, count % 2 ^ 32 })
   return ffi.string(header, HEADER_BYTES)
 end
 
@@ -115,7 +129,11 @@ end
 ---@return integer key from its size, start and end
 function TokenFile:fingerprint()
   local file = self:opened()
-  return core.key(file.size, file:read(0, 2 ^ 16), file:read(math.max(0, file.size - 2 ^ 16), 2 ^ 16))
+  return core.key(
+    file.size,
+    file:read(0, 2 ^ 16),
+    file:read(math.max(0, file.size - 2 ^ 16), 2 ^ 16)
+  )
 end
 
 ---@private
@@ -129,7 +147,9 @@ function TokenFile:scan()
       local id = tonumber(ids[i]) --[[@as integer]]
       if id > largest or id < 0 then
         largest, place = id, first + i + 1
-        if id < 0 then errors.user("%s: token %.0f is %.0f, but ids count from 0", self.path, place, id) end
+        if id < 0 then
+          errors.user("%s: token %.0f is %.0f, but ids count from 0", self.path, place, id)
+        end
       end
     end
     assert(#text > 0) -- the string must outlive the pointer

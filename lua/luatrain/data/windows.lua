@@ -35,7 +35,11 @@ function Windows.new(streams, length, boundary)
   for _, stream in ipairs(streams) do
     local count = stream.tokens.count
     -- A control token is the first input, and a short last window keeps a rare value's text.
-    places:add(0, stream.control and math.ceil(count / length) or math.floor((count - 1) / length), stream)
+    places:add(
+      0,
+      stream.control and math.ceil(count / length) or math.floor((count - 1) / length),
+      stream
+    )
   end
   local self = { size = places.count, length = length, boundary = boundary, places = places }
   return setmetatable(self, Windows)

@@ -92,9 +92,11 @@ local function parallel(model, options)
       if options.recompute then return recompute(block.forward, ...) end
       return block.forward(...)
     end
-    block._around = sharded and function(...)
-      return sharded:run_block(units, i, forward, ...)
-    end or forward
+    block._around = sharded
+        and function(...)
+          return sharded:run_block(units, i, forward, ...)
+        end
+      or forward
   end
   module._layout = layout
   return model

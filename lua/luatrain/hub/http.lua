@@ -30,7 +30,9 @@ local function token()
   local path = cache.setting("HF_TOKEN_PATH") or fs.join(http.home(), "token")
   local text = cache.setting("HF_TOKEN") or fs.kind(path) == "file" and fs.read(path) or ""
   local word = text:match("^%s*(.-)%s*$")
-  if word:find("[^!-~]") then errors.user("the Hugging Face token holds a space or a line break") end
+  if word:find("[^!-~]") then
+    errors.user("the Hugging Face token holds a space or a line break")
+  end
   return word ~= "" and word or nil
 end
 
@@ -61,7 +63,8 @@ local function follow(url, path, progress)
     local headers = { "Accept-Encoding: identity" }
     headers[#headers + 1] = at_hub and token() and "Authorization: Bearer " .. token() or nil
     headers[#headers + 1] = held > 0 and ("Range: bytes=%.0f-"):format(held) or nil
-    local status, text, cannot_write = native.request(url, headers, math.max(stall, 1), path, progress)
+    local status, text, cannot_write =
+      native.request(url, headers, math.max(stall, 1), path, progress)
     if cannot_write then errors.fatal("cannot write %s: %s", path, text) end
     if not status then return { headers = {}, problem = text } end
     local location = nil

@@ -68,10 +68,15 @@ function Repository.open(text)
   local self = setmetatable({ name = assert(name), revision = revision }, Repository)
   self.folder = fs.join(cache_folder(), "models--" .. self.name:gsub("/", "--"))
   local ref = fs.join(self.folder, "refs", revision)
-  local known = fs.kind(ref) == "file" and fs.read(ref):match("^%x+") or revision:match("^" .. ("%x"):rep(40) .. "$")
+  local known = fs.kind(ref) == "file" and fs.read(ref):match("^%x+")
+    or revision:match("^" .. ("%x"):rep(40) .. "$")
   if OFFLINE[(os.getenv("HF_HUB_OFFLINE") or ""):lower()] then
     self.commit = known
-      or errors.user("%s is not a folder, and not in %s. Unset HF_HUB_OFFLINE to download it.", name, cache_folder())
+      or errors.user(
+        "%s is not a folder, and not in %s. Unset HF_HUB_OFFLINE to download it.",
+        name,
+        cache_folder()
+      )
     return self
   end
   local answer = http.request(self:url("config.json"))
@@ -107,7 +112,9 @@ end
 function Repository:download(file, blob, size)
   local draft, etag = blob .. ".incomplete", select(2, fs.split(blob))
   fs.mkdirs((fs.split(blob)))
-  if (size or 0) > 1e7 then log.note("downloading %s of %s (%s)", file, self.name, format.bytes(size or 0)) end
+  if (size or 0) > 1e7 then
+    log.note("downloading %s of %s (%s)", file, self.name, format.bytes(size or 0))
+  end
   for _ = 1, 2 do
     if not fs.size(draft) then fs.write(draft, "") end
     local bar = progress.new(size or 1, fs.size(draft))
@@ -124,7 +131,11 @@ function Repository:download(file, blob, size)
     if is_whole(draft, etag, size) then return fs.move(draft, blob) end
     os.remove(draft)
   end
-  errors.fatal("%s of %s came damaged twice: its checksum is wrong. Try again later.", file, self.name)
+  errors.fatal(
+    "%s of %s came damaged twice: its checksum is wrong. Try again later.",
+    file,
+    self.name
+  )
 end
 
 ---@private
@@ -145,23 +156,38 @@ function Repository:fetch(file, path, absent)
     errors.fatal("%s changed on the hub during the download. Run the command again.", self.name)
   end
   local blob = fs.join(self.folder, "blobs", etag)
-  local size = tonumber(headers["x-linked-size"] or not headers["x-linked-etag"] and headers["content-length"] or "")
-  File.locked(fs.join(cache_folder(), ".locks", select(2, fs.split(self.folder)), etag .. ".lock"), function()
-    if not fs.kind(blob) then self:download(file, blob, size) end
-    fs.mkdirs((fs.split(path)))
-    if not fs.kind(path) then os.remove(path) end -- a link whose blob was deleted
-    if not lfs.link("../../blobs/" .. etag, path, true) and not fs.kind(path) then fs.move(blob, path) end
-  end)
+  local size = tonumber(
+    headers["x-linked-size"] or not headers["x-linked-etag"] and headers["content-length"] or ""
+  )
+  File.locked(
+    fs.join(cache_folder(), ".locks", select(2, fs.split(self.folder)), etag .. ".lock"),
+    function()
+      if not fs.kind(blob) then self:download(file, blob, size) end
+      fs.mkdirs((fs.split(path)))
+      if not fs.kind(path) then os.remove(path) end -- a link whose blob was deleted
+      if not lfs.link("../../blobs/" .. etag, path, true) and not fs.kind(path) then
+        fs.move(blob, path)
+      end
+    end
+  )
 end
 
 ---@param file string a name without a folder
 ---@return string? path nil if the model has no such file
 function Repository:find(file)
   local path = fs.join(self.folder, "snapshots", self.commit, file)
-  local absent, ref = fs.join(self.folder, ".no_exist", self.commit, file), fs.join(self.folder, "refs", self.revision)
-  if self.online and not fs.kind(path) and not fs.kind(absent) then self:fetch(file, path, absent) end
+  local absent, ref =
+    fs.join(self.folder, ".no_exist", self.commit, file),
+    fs.join(self.folder, "refs", self.revision)
+  if self.online and not fs.kind(path) and not fs.kind(absent) then
+    self:fetch(file, path, absent)
+  end
   if not fs.kind(path) then return nil end
-  if self.online and self.revision ~= self.commit and not (fs.kind(ref) and fs.read(ref) == self.commit) then
+  if
+    self.online
+    and self.revision ~= self.commit
+    and not (fs.kind(ref) and fs.read(ref) == self.commit)
+  then
     fs.mkdirs((fs.split(ref)))
     fs.write(ref, self.commit)
   end

@@ -27,7 +27,11 @@ local STD = 0.02
 ---@return luatrain.Module
 local function projection(config, inputs, outputs, settings)
   local std, activation = settings.std, settings.activation
-  return nn.Linear(inputs, outputs, { std = std, activation = activation, bias = config.bias, in_out = true })
+  return nn.Linear(
+    inputs,
+    outputs,
+    { std = std, activation = activation, bias = config.bias, in_out = true }
+  )
 end
 
 ---Each block adds to the residual stream twice, so those weights start smaller.
@@ -81,7 +85,12 @@ function Block:init(config)
   self.attn = Attention(config)
   self.ln_2 = nn.LayerNorm(width, config)
   self.mlp = {
-    c_fc = projection(config, width, inner, { std = STD, activation = config.activation or "gelu" }),
+    c_fc = projection(
+      config,
+      width,
+      inner,
+      { std = STD, activation = config.activation or "gelu" }
+    ),
     c_proj = projection(config, inner, width, residual(config)),
   }
   self.dropout = nn.Dropout(config.dropout)
@@ -99,6 +108,11 @@ local GPT2 = nn.class("GPT2", nn.LanguageModel)
 
 ---@param config luatrain.GPT2Config
 function GPT2:init(config)
+  if config.d_model % config.heads ~= 0 then
+    lt.fail("--heads %d must divide --d_model %d", config.heads, config.d_model)
+  elseif config.positions == "rotary" and config.d_model / config.heads % 2 ~= 0 then
+    lt.fail("rotary positions need heads of even size, not %d", config.d_model / config.heads)
+  end
   self.config = config
   self.wte = nn.Embedding(config.vocab_size, config.d_model, { std = STD })
   if (config.positions or "learned") == "learned" then

@@ -4,9 +4,11 @@
 ---An encoder-decoder also has encode(tokens, sequences), and its forward takes that result and
 ---those sequences as well.
 local Module = require("luatrain.nn.module")
+local core = require("luatrain._core")
 local index = require("luatrain.ops.index")
-local linear = require("luatrain.ops.linear")
 local loss = require("luatrain.ops.loss")
+local operand = require("luatrain.ops.operand")
+local precision = require("luatrain.precision")
 local scope = require("luatrain.scope")
 
 ---@class luatrain.LanguageModel: luatrain.Module
@@ -28,9 +30,13 @@ function LanguageModel:states(batch)
 end
 
 ---@param states Tensor
----@return Tensor logits
+---@return Tensor logits in f32, as bf16 would make ties. They have no gradient: `loss` has that.
 function LanguageModel:logits(states)
-  return linear(states, self:head())
+  local weight, bias = self:head()
+  local dtype, rows = precision.get(), operand.rows(states)
+  local out = core.empty({ core.size(rows, 1), core.size(weight, 1) }, "f32", core.device(rows))
+  local factor = operand.flip(operand.as(weight, dtype))
+  return (core.matmul(operand.as(rows, dtype), factor, { out = out, bias = bias }))
 end
 
 ---The batch's share of its step's mean loss, so that the shares add up.

@@ -29,6 +29,15 @@ function parameter.building(fn, ...)
   return protect.call(set_origin, nil, fn, ...)
 end
 
+---Calls a class for a model whose values will never be needed, so it takes no key.
+---@param class any
+---@return any model
+function parameter.sketching(class, ...)
+  local outer = origin
+  origin = 0
+  return protect.call(set_origin, outer, class, ...)
+end
+
 ---A source that copies a tensor's present memory.
 ---@param tensor Tensor
 ---@return luatrain.Source

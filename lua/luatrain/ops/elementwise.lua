@@ -52,16 +52,20 @@ end
 ---@param saves "input"|"output"|nil
 ---@param derive fun(dy: Tensor, saved: Tensor): Tensor
 local function unary(name, saves, derive)
-  rawset(Tensor, name, autograd.op(name, {
-    forward = function(ctx, x)
-      local y = map(name, x)
-      if saves then ctx:save(saves == "input" and x or y) end
-      return y
-    end,
-    backward = function(ctx, dy)
-      return derive(dy, (ctx:saved()))
-    end,
-  }))
+  rawset(
+    Tensor,
+    name,
+    autograd.op(name, {
+      forward = function(ctx, x)
+        local y = map(name, x)
+        if saves then ctx:save(saves == "input" and x or y) end
+        return y
+      end,
+      backward = function(ctx, dy)
+        return derive(dy, (ctx:saved()))
+      end,
+    })
+  )
 end
 
 ---@alias luatrain.Partial fun(dy: Tensor, a: Tensor, b: Tensor): Tensor
@@ -71,16 +75,20 @@ end
 ---@param by_a luatrain.Partial
 ---@param by_b luatrain.Partial
 local function binary(name, saves, by_a, by_b)
-  rawset(Tensor, name, autograd.op(name, {
-    forward = function(ctx, a, b)
-      if saves then ctx:save(a, b) end
-      return map(name, a, b)
-    end,
-    backward = function(ctx, dy)
-      local a, b = ctx:saved()
-      return ctx:needs(1) and by_a(dy, a, b) or nil, ctx:needs(2) and by_b(dy, a, b) or nil
-    end,
-  }))
+  rawset(
+    Tensor,
+    name,
+    autograd.op(name, {
+      forward = function(ctx, a, b)
+        if saves then ctx:save(a, b) end
+        return map(name, a, b)
+      end,
+      backward = function(ctx, dy)
+        local a, b = ctx:saved()
+        return ctx:needs(1) and by_a(dy, a, b) or nil, ctx:needs(2) and by_b(dy, a, b) or nil
+      end,
+    })
+  )
 end
 
 ---Shares a gradient between the winner of a comparison and, equally, ties.

@@ -141,7 +141,8 @@ function loss.linear_cross_entropy(hidden, weight, bias, targets, options)
   if core.dim(hidden) ~= 2 then hidden = hidden:reshape(-1, hidden:size(-1)) end
   local rows, width = core.size(hidden, 1), core.size(hidden, 2)
   if core.dim(weight) ~= 2 or core.size(weight, 2) ~= width or core.numel(targets) ~= rows then
-    local format, text = "cross_entropy: %s states, a %s head and %s targets do not fit", operand.describe
+    local format, text =
+      "cross_entropy: %s states, a %s head and %s targets do not fit", operand.describe
     error(format:format(text(hidden), text(weight), text(targets)), 0)
   end
   local value = of_projection(hidden, weight, bias, read_options(targets, options))

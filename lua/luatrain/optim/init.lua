@@ -18,7 +18,13 @@ optim.options = {
   momentum = { 0, "SGD's momentum", type = "number", min = 0, below = 1 },
   weight_decay = { 0.01, "for tensors of two or more dimensions", min = 0 },
   clip = { 1, "the gradient's greatest global norm; 0 for none", type = "number", min = 0 },
-  label_smoothing = { 0, "the share of each target spread over all tokens", type = "number", min = 0, max = 1 },
+  label_smoothing = {
+    0,
+    "the share of each target spread over all tokens",
+    type = "number",
+    min = 0,
+    max = 1,
+  },
 }
 
 ---@param name string

@@ -22,7 +22,10 @@ local DECAYS = {
 ---@return fun(step: integer): number rate for a step, from 1
 local function schedule(opt, steps, steps_per_epoch)
   if opt.schedule ~= "step" and not DECAYS[opt.schedule or "constant"] then
-    error("schedule: it must be constant, linear, cosine or step, not " .. tostring(opt.schedule), 0)
+    error(
+      "schedule: it must be constant, linear, cosine or step, not " .. tostring(opt.schedule),
+      0
+    )
   end
   return function(step)
     local lr, warmup = opt.lr, opt.warmup_steps or 0

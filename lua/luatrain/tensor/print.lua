@@ -26,7 +26,8 @@ local function format_all(values)
   for _, value in ipairs(values) do
     local size = math.abs(value)
     if size < math.huge and size > 0 then
-      whole, largest, smallest = whole and size % 1 == 0, math.max(largest, size), math.min(smallest, size)
+      whole, largest, smallest =
+        whole and size % 1 == 0, math.max(largest, size), math.min(smallest, size)
     end
   end
   local scientific = largest >= 1e6 or (smallest < 1e-4 and largest < 0.1)

@@ -124,7 +124,9 @@ local function read_normalizer(document, path)
   end
   for _, key in ipairs({ "dropout", "continuing_subword_prefix", "end_of_word_suffix" }) do
     local value = given(document.model[key])
-    if value and value ~= "" and value ~= 0 then errors.user("%s: %s is not supported", path, key) end
+    if value and value ~= "" and value ~= 0 then
+      errors.user("%s: %s is not supported", path, key)
+    end
   end
   return steps[1] ~= nil
 end
@@ -135,7 +137,8 @@ end
 function bpe.vocabulary(document, path)
   local model, composes = document.model, read_normalizer(document, path)
   local patterns, adds_space = read_patterns(document, path)
-  local pieces, merges = bpe.read_pieces(model.vocab, path, to_bytes), read_merges(model.merges, path)
+  local pieces, merges =
+    bpe.read_pieces(model.vocab, path, to_bytes), read_merges(model.merges, path)
   local engine, problem = native.bpe(pieces, merges, patterns, model.ignore_merges == true)
   if not engine then return errors.user("%s: %s", path, problem) end
   local key = require("luatrain._core").key
@@ -143,7 +146,13 @@ function bpe.vocabulary(document, path)
   return {
     kind = merges[1] and "bpe" or "byte",
     size = #pieces,
-    identity = { key(table.concat(pieces, "\0 ")), key(table.concat(merges, "\0 ")), patterns, composes, adds_space },
+    identity = {
+      key(table.concat(pieces, "\0 ")),
+      key(table.concat(merges, "\0 ")),
+      patterns,
+      composes,
+      adds_space,
+    },
     cuts = plain and "anywhere" or patterns[1] and (adds_space and "spaces" or "lines") or nil,
     encode = function(texts)
       for i, text in ipairs((composes or adds_space) and texts or {}) do
@@ -170,7 +179,13 @@ function bpe.document(vocab, merges)
   local bytes = { type = "ByteLevel", add_prefix_space = false, trim_offsets = true }
   bytes.use_regex = merges[1] ~= nil
   local model = { type = "BPE", vocab = vocab, merges = merges }
-  return { version = "1.0", added_tokens = {}, pre_tokenizer = bytes, decoder = bytes, model = model }
+  return {
+    version = "1.0",
+    added_tokens = {},
+    pre_tokenizer = bytes,
+    decoder = bytes,
+    model = model,
+  }
 end
 
 return bpe

@@ -135,6 +135,18 @@ function Tokenizer._pack(id)
   return ffi.string(ffi.new("uint32_t[1]", id), 4)
 end
 
+---@param packed string
+---@return integer[]
+function Tokenizer._unpack(packed)
+  local count = #packed / 4
+  local array, ids = ffi.new("uint32_t[?]", count), require("table.new")(count, 0)
+  ffi.copy(array, packed, #packed)
+  for i = 1, count do
+    ids[i] = array[i - 1]
+  end
+  return ids
+end
+
 ---@param texts string[]
 ---@param literal? table<integer, boolean> the texts in which added tokens are only text
 ---@return string[] packed each text's ids, as native uint32
@@ -174,12 +186,7 @@ end
 ---@return integer[]
 function Tokenizer:encode(text)
   if type(text) ~= "string" then error("encode: expected text, not " .. type(text), 0) end
-  local packed = self:_encode_packed({ text })[1]
-  local array, ids = ffi.cast("const uint32_t *", packed), require("table.new")(#packed / 4, 0)
-  for i = 1, #packed / 4 do
-    ids[i] = array[i - 1]
-  end
-  return #packed > 0 and ids or {} -- the string must outlive the pointer
+  return Tokenizer._unpack(self:_encode_packed({ text })[1])
 end
 
 ---@private
@@ -239,7 +246,10 @@ function Tokenizer:add_tokens(tokens)
       errors.user("an added token must be 1 to 255 bytes of text, not '%s'", tostring(content))
     end
     if not self._added[content] then
-      table.insert(self._new, { content = content, id = self:id(content) or self.size, special = true })
+      table.insert(
+        self._new,
+        { content = content, id = self:id(content) or self.size, special = true }
+      )
       self:_register(self._new[#self._new])
     end
     ids[i] = self._added[content].id
@@ -258,7 +268,9 @@ end
 function Tokenizer:_fingerprint()
   local added = {}
   for key, token in pairs(self._added) do
-    if type(key) == "string" then added[key] = { token.id, token.lstrip or false, token.rstrip or false } end
+    if type(key) == "string" then
+      added[key] = { token.id, token.lstrip or false, token.rstrip or false }
+    end
   end
   return cache.key({ self._vocabulary.identity, added, self.eos or -1, self.bos or -1 })
 end

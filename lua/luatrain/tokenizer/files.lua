@@ -62,10 +62,17 @@ end
 ---@param where string
 local function register(tokenizer, entry, id, where)
   local content = type(entry) == "table" and entry.content
-  if type(content) ~= "string" or content == "" or type(id) ~= "number" or not (id >= 0 and id < 2 ^ 24 and id % 1 == 0) then
+  if
+    type(content) ~= "string"
+    or content == ""
+    or type(id) ~= "number"
+    or not (id >= 0 and id < 2 ^ 24 and id % 1 == 0)
+  then
     errors.user("%s: an added token lacks its text or its id", where)
   end
-  if entry.single_word == true then errors.user("%s: single_word tokens are not supported", where) end
+  if entry.single_word == true then
+    errors.user("%s: single_word tokens are not supported", where)
+  end
   local token = { content = content, id = id, special = entry.special == true }
   token.lstrip, token.rstrip = entry.lstrip == true, entry.rstrip == true
   tokenizer:_register(token)
@@ -145,7 +152,11 @@ function files.load(texts, where)
     end
   elseif texts["tokenizer.json"] then
     local name = tostring(or_empty(document.model).type or "this kind of")
-    errors.user("%s: %s tokenizer.json is not supported. Byte-level BPE and .model files are.", where, name)
+    errors.user(
+      "%s: %s tokenizer.json is not supported. Byte-level BPE and .model files are.",
+      where,
+      name
+    )
   end
   if not tokenizer then return nil end
   add_listed_tokens(tokenizer, document, where)

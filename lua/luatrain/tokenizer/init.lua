@@ -13,7 +13,8 @@ local TRAINING_BYTES = 64 * 2 ^ 20
 ---@param name string
 ---@return luatrain.Tokenizer
 local function from_document(document, name)
-  local config = { tokenizer_class = "PreTrainedTokenizerFast", clean_up_tokenization_spaces = false }
+  local config =
+    { tokenizer_class = "PreTrainedTokenizerFast", clean_up_tokenization_spaces = false }
   local texts = { ["tokenizer.json"] = json.encode(document) }
   texts["tokenizer_config.json"] = json.encode(config, { indent = true })
   return assert(files.load(texts, name))
@@ -117,8 +118,11 @@ function tokenizer.train(kind, texts, size)
     error("train: give char, or bpe or sentencepiece with a size", 0)
   end
   if kind == "sentencepiece" then return train_sentencepiece(sample(next_text), size) end
-  if size < 257 then errors.user("--vocab_size must be at least 257: the bytes, and an end token") end
-  local made = from_document(require("luatrain.tokenizer.train_bpe")(sample(next_text), size - 1), kind)
+  if size < 257 then
+    errors.user("--vocab_size must be at least 257: the bytes, and an end token")
+  end
+  local made =
+    from_document(require("luatrain.tokenizer.train_bpe")(sample(next_text), size - 1), kind)
   made:ensure_eos()
   return made
 end

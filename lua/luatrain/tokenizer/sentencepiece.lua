@@ -54,7 +54,9 @@ function sentencepiece.train(sentences, size)
     .. "--character_coverage=1 --pad_id=0 --eos_id=1 --unk_id=2 --bos_id=-1 --minloglevel=2"
   local model, problem = native.train_sentencepiece(flags:format(size), sentences)
   local least = problem and problem:match("smaller than required_chars%. %d+ vs (%d+)")
-  if least then errors.user("--vocab_size %d is too small: the text has %s characters", size, least) end
+  if least then
+    errors.user("--vocab_size %d is too small: the text has %s characters", size, least)
+  end
   return model or errors.user("cannot train a vocabulary on this text: %s", problem)
 end
 

@@ -1,0 +1,95 @@
+---Where recipes/generate.lua gets its prompts, and how it prints what comes of them.
+local errors = require("luatrain.errors")
+local host = require("luatrain.host")
+local json = require("luatrain.json")
+local native = require("luatrain._io")
+local reader = require("luatrain.data.reader")
+local sys = require("luatrain._sys")
+
+local prompts = {}
+
+---@return integer
+function prompts.new_seed()
+  return math.floor(sys.now() * 1e6 + sys.pid()) % 2 ^ 31
+end
+
+---@param text string? stop texts between bars, with \n, \t, \| and \\
+---@return string[]
+function prompts.stops(text)
+  local stops = {}
+  for stop in
+    (text or ""):gsub("\\(.)", { n = "\n", t = "\t", ["|"] = "\0", ["\\"] = "\\" }):gmatch("[^|]+")
+  do
+    stops[#stops + 1] = stop:gsub("%z", "|")
+  end
+  return stops
+end
+
+---@return string?
+local function ask()
+  local line
+  repeat
+    line = native.read_line("prompt> ")
+    if not line then io.write("\n") end
+  until line ~= false
+  line = line and line:gsub("\n$", "")
+  if line then native.remember_line(line) end
+  return line
+end
+
+---@param opt table
+---@return fun(): string[]?
+function prompts.batches(opt)
+  if opt.prompt and opt.prompts then errors.user("give --prompt or --prompts, not both") end
+  local asks = not opt.prompt and not opt.prompts and sys.columns(0) and not host.launcher_rank
+  local single = { opt.prompt }
+  local next_prompt = opt.prompt and function()
+    return table.remove(single)
+  end or opt.prompts and reader.lines(opt.prompts) or asks and ask or function()
+    return io.read("*l")
+  end
+  return function()
+    local batch = {}
+    while #batch < (asks and 1 or opt.batch_size) do
+      local prompt = next_prompt()
+      if not prompt then break end
+      batch[#batch + 1] = prompt
+    end
+    return batch[1] and batch or nil
+  end
+end
+
+---@param text string
+local function write(text)
+  if (host.launcher_rank or 0) > 0 then return end
+  io.stdout:write(text)
+  io.stdout:flush()
+end
+
+---One output is printed as it grows. From a file or a pipe of prompts, each output takes one line,
+---with its line breaks written as \n.
+---@param opt table
+---@param translates boolean
+---@return { start: fun(batch: string[]): function?, finish: fun(batch: string[], outputs: string[]) }
+function prompts.output(opt, translates)
+  local streams = not opt.json and (opt.prompt or not opt.prompts and sys.columns(0))
+  local echoes = sys.columns(1) and not translates and not opt.chat
+  return {
+    start = function(batch)
+      if not streams then return nil end
+      if echoes then write("\27[2m" .. batch[1] .. "\27[0m") end
+      return function(_, text)
+        write(text)
+      end
+    end,
+    finish = function(batch, outputs)
+      for i, text in ipairs(outputs) do
+        local line = opt.json and json.encode({ prompt = batch[i], text = text })
+          or text:gsub("[\n\r\\]", { ["\n"] = "\\n", ["\r"] = "\\r", ["\\"] = "\\\\" })
+        write((streams and "" or line) .. "\n")
+      end
+    end,
+  }
+end
+
+return prompts

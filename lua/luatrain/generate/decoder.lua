@@ -1,0 +1,110 @@
+---Runs a model over sequences that grow, and gives the logits of each one's next token.
+local Cache = require("luatrain.generate.cache")
+local Packing = require("luatrain.packing")
+local core = require("luatrain._core")
+local index = require("luatrain.ops.index")
+local stock = require("luatrain.pretrained.stock")
+
+---@class luatrain.Decoder
+---@field texts integer[][] each sequence's ids so far
+---@field cache? luatrain.Cache
+---@field private model luatrain.LanguageModel
+---@field private first integer[] where in its text each sequence's context starts, from 0
+---@field private past integer[] how much of that is in the cache
+---@field private encoded? Tensor
+---@field private sources? luatrain.Packing
+local Decoder = {}
+Decoder.__index = Decoder
+
+local KEPT_ON_SLIDE = 0.75 -- of a full context; the rest is then room for as many new tokens
+
+---@param lists integer[][]
+---@return Tensor tokens
+---@return integer[] sizes
+local function join(lists)
+  local tokens, sizes = {}, {}
+  for i, list in ipairs(lists) do
+    for _, id in ipairs(list) do
+      tokens[#tokens + 1] = id
+    end
+    sizes[i] = #list
+  end
+  return core.from_list(tokens, "i32"), sizes
+end
+
+---@param model luatrain.LanguageModel
+---@param prompts integer[][] for an encoder-decoder, the sources
+---@param max_tokens integer
+---@return luatrain.Decoder
+function Decoder.new(model, prompts, max_tokens)
+  local self = setmetatable({ model = model, texts = {}, first = {}, past = {} }, Decoder)
+  local longest = 0
+  for i, prompt in ipairs(prompts) do
+    self.texts[i], self.first[i], self.past[i] = { model.encode and model.config.start_token }, 0, 0
+    for j, id in ipairs(model.encode and {} or prompt) do
+      self.texts[i][j] = id
+    end
+    longest = math.max(longest, #self.texts[i])
+  end
+  if model.encode then
+    local tokens, sizes = join(prompts)
+    self.sources = Packing.new(sizes)
+    self.encoded = model:encode(tokens, self.sources)
+  end
+  if model._cacheable == nil then model._cacheable = stock.identify(model) ~= nil end
+  if model.cacheable or (model.cacheable == nil and model._cacheable) then
+    self.cache =
+      Cache.new(#prompts, math.min(longest + max_tokens, model.config.max_length or math.huge))
+  end
+  return self
+end
+
+---@private
+---@param i integer
+---@return integer[] ids of a sequence that the model has yet to see
+function Decoder:unseen(i)
+  local text, limit = self.texts[i], self.model.config.max_length or math.huge
+  if #text - self.first[i] > limit then
+    local kept = self.first[i] == 0 and #text > limit + 1 and limit
+      or math.ceil(limit * KEPT_ON_SLIDE)
+    self.first[i], self.past[i] = #text - kept, 0
+    if self.cache then self.cache:clear(i) end
+  end
+  local ids = {}
+  for at = self.first[i] + self.past[i] + 1, #text do
+    ids[#ids + 1] = text[at]
+  end
+  return ids
+end
+
+---@param active integer[] the sequences that go on, in order
+---@return Tensor logits f32, a row for each
+function Decoder:logits(active)
+  local lists, last_rows, rows = {}, {}, 0
+  for i = 1, #self.texts do
+    lists[i] = {}
+  end
+  for row, i in ipairs(active) do
+    lists[i] = self:unseen(i)
+    rows = rows + #lists[i]
+    last_rows[row] = rows - 1
+  end
+  local tokens, sizes = join(lists)
+  local sequences = Packing.new(sizes, { past = self.past })
+  if self.cache then
+    sequences.cache = self.cache
+    self.cache:begin(sizes, self.past)
+    for i, size in ipairs(sizes) do
+      self.past[i] = self.past[i] + size
+    end
+  end
+  local states = self.model(tokens, sequences, self.encoded, self.sources)
+  if rows > #active then states = index.embedding(states, core.from_list(last_rows, "i32")) end
+  return self.model:logits(states)
+end
+
+function Decoder:release()
+  if self.cache then self.cache:release() end
+end
+
+return Decoder

@@ -1,0 +1,163 @@
+---Writes a model folder in Hugging Face's layout.
+local Source = require("luatrain.pretrained.source")
+local core = require("luatrain._core")
+local create = require("luatrain.tensor.create")
+local dist = require("luatrain.dist")
+local fs = require("luatrain.fs")
+local json = require("luatrain.json")
+local safetensors = require("luatrain.safetensors")
+local stock = require("luatrain.pretrained.stock")
+
+local export = {}
+
+---@param value any
+---@return any copy without what JSON cannot hold
+local function plain(value)
+  if type(value) ~= "table" then
+    return (type(value) ~= "function" and type(value) ~= "userdata" or nil) and value
+  end
+  local copy = {}
+  for key, item in pairs(value) do
+    if key ~= "published" and not (type(item) == "table" and item._class_name) then
+      copy[key] = plain(item)
+    end
+  end
+  return copy
+end
+
+---@param model luatrain.LanguageModel
+---@param tokenizer luatrain.Tokenizer?
+---@param dtype string
+---@return table config the contents of config.json
+---@return luatrain.Family? family if `transformers` has the model
+function export.describe(model, tokenizer, dtype)
+  local name = stock.identify(model)
+  local family = name and stock.family(name)
+  local theirs = family and family.write(model.config)
+  if not theirs then
+    local own = { format = Source.FORMAT, family = name, class = model._class_name }
+    own.config = json.object(plain(model.config or {}))
+    return { model_type = "luatrain-" .. (name or "custom"), luatrain = own }, nil
+  end
+  local eos = tokenizer and tokenizer.eos or json.null
+  local config = model.config.published and json.decode(json.encode(model.config.published))
+    or {
+      bos_token_id = not model.encode and (tokenizer and tokenizer.bos or eos) or nil,
+      eos_token_id = eos,
+    }
+  for key, value in pairs(theirs) do
+    config[key] = value
+  end
+  config.dtype = dtype == "bf16" and "bfloat16" or "float32"
+  config.torch_dtype = config.torch_dtype and config.dtype
+  return config, family
+end
+
+---@param folder string
+---@param config table
+---@param tokenizer luatrain.Tokenizer?
+function export.write_description(folder, config, tokenizer)
+  fs.write(fs.join(folder, "config.json"), json.encode(config, { indent = true }) .. "\n")
+  if tokenizer then tokenizer:save(folder) end
+end
+
+---@param model luatrain.LanguageModel
+---@param family luatrain.Family?
+---@param dtype string
+---@return table[] entries with `tensor` set, unless they are to be zeros
+local function list_entries(model, family, dtype)
+  local tensors, names = model:parameters()
+  local by_name, entries = {}, {}
+  for i, name in ipairs(names) do
+    by_name[name] = tensors[i]
+  end
+  local fuller = family and family.fuller and family.fuller(model.config)
+  if fuller then
+    tensors, names = stock.sketch(getmetatable(model), fuller):parameters()
+  end
+  for i, name in ipairs(names) do
+    local stored = family and family.stored_name(name) or name
+    entries[i] = {
+      name = stored,
+      shape = core.shape(tensors[i]),
+      dtype = dtype:upper(),
+      tensor = by_name[name],
+    }
+  end
+  return entries
+end
+
+---Under full sharding, the ranks gather one unit at a time.
+---@param file luatrain.File?
+---@param entries table[]
+---@param dtype string
+local function write_tensors(file, entries, dtype)
+  local held ---@type luatrain.Unit?
+  for _, entry in ipairs(entries) do
+    local mark, unit = core.scope_open(), entry.tensor and core.info(entry.tensor).unit
+    if unit and unit ~= held then
+      if held then held:release() end
+      held = unit
+      unit:gather()
+    end
+    if file then
+      file:write((entry.tensor and entry.tensor:detach() or create.zeros(entry.shape)):to(dtype))
+    end
+    core.scope_close(mark)
+  end
+  if held then held:release() end
+end
+
+---Puts a finished folder in the place of an old one.
+---@param draft string
+---@param folder string
+local function swap_in(draft, folder)
+  local old = draft:gsub("%.partial$", ".old")
+  fs.remove_tree(old)
+  if fs.kind(folder) then fs.move(folder, old) end
+  fs.move(draft, folder)
+  fs.remove_tree(old)
+end
+
+---@param folder string
+local function check_replaceable(folder)
+  if not fs.kind(folder) then return end
+  local ours = { ["config.json"] = true, ["model.safetensors"] = true }
+  for _, name in ipairs(require("luatrain.tokenizer.files").NAMES) do
+    ours[name] = true
+  end
+  for _, name in ipairs(fs.list(folder)) do
+    if not ours[name] then
+      local format =
+        "%s holds %s, which saving a model there would remove. Move it, or choose another folder."
+      require("luatrain.errors").user(format, folder, name)
+    end
+  end
+end
+
+---@class luatrain.SaveOptions
+---@field dtype? "f32"|"bf16"
+---@field rank? integer the one that writes: 0 by default
+
+---@param model luatrain.LanguageModel
+---@param tokenizer luatrain.Tokenizer?
+---@param folder string
+---@param options? luatrain.SaveOptions
+function export.save(model, tokenizer, folder, options)
+  local dtype = options and options.dtype or "f32"
+  local config, family = export.describe(model, tokenizer, dtype)
+  local entries = list_entries(model, family, dtype)
+  if dist.rank ~= (options and options.rank or 0) then return write_tensors(nil, entries, dtype) end
+  local parent, name = fs.split(folder)
+  local draft = fs.join(parent, "." .. name .. ".partial")
+  check_replaceable(folder)
+  fs.remove_tree(draft)
+  fs.mkdirs(draft)
+  local file = safetensors.create(fs.join(draft, "model.safetensors"), entries)
+  write_tensors(file, entries, dtype)
+  file:finish()
+  export.write_description(draft, config, tokenizer)
+  swap_in(draft, fs.join(parent, name))
+end
+
+return export

@@ -1,0 +1,41 @@
+---Models in and out.
+local pretrained = {}
+
+---Opens a model without building it: `:model(opt, tokenizer)` and `:tokenizer()` do that.
+---@param name string a folder in Hugging Face's layout, a run, a checkpoint or a hub name
+---@return luatrain.Pretrained
+function pretrained.open(name)
+  if type(name) ~= "string" then
+    error("open: expected a folder or a hub name, not " .. type(name), 0)
+  end
+  return require("luatrain.pretrained.source").open(name)
+end
+
+---@param name string as for `open`
+---@param opt? luatrain.BuildOptions
+---@return luatrain.LanguageModel model with dropout off
+---@return luatrain.Tokenizer? tokenizer
+function pretrained.load(name, opt)
+  local source = pretrained.open(name)
+  local tokenizer = source:tokenizer()
+  return source:model(opt, tokenizer):eval(), tokenizer
+end
+
+---The class that a Lua file returns.
+---@param path string
+---@return any class
+function pretrained.arch(path)
+  return require("luatrain.pretrained.arch")(path)
+end
+
+---Writes a model folder, and replaces an old one in one step. Every rank calls it.
+---@param model luatrain.LanguageModel
+---@param tokenizer luatrain.Tokenizer?
+---@param folder string
+---@param options? luatrain.SaveOptions
+function pretrained.save(model, tokenizer, folder, options)
+  local save = require("luatrain.pretrained.export").save
+  require("luatrain.dist").patiently(save, model, tokenizer, folder, options)
+end
+
+return pretrained

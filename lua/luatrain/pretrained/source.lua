@@ -1,0 +1,151 @@
+---A stored model, before it is built. Nothing in its folder is ever run.
+local Fields = require("luatrain.pretrained.fields")
+local errors = require("luatrain.errors")
+local json = require("luatrain.json")
+local locate = require("luatrain.pretrained.locate")
+local options = require("luatrain.options")
+local stock = require("luatrain.pretrained.stock")
+local weights = require("luatrain.pretrained.weights")
+
+---@class luatrain.Pretrained
+---@field where string
+---@field config table in the model's own terms
+---@field private family? luatrain.Family nil for a user's own model
+---@field private class_name? string of a user's own model
+---@field private find fun(file: string): string?
+---@field private has fun(file: string): any
+local Source = {}
+Source.__index = Source
+
+Source.FORMAT = 1
+
+---The options that a stored model decides.
+local SHAPE_OPTIONS = { "layers", "heads", "d_model", "bias" }
+
+---@private
+---@param fields luatrain.Fields
+function Source:read_own(fields)
+  local own = fields:get("luatrain")
+  if type(own) ~= "table" or type(own.config) ~= "table" then
+    fields:refuse("luatrain", "it must hold a config")
+  end
+  if own.format ~= Source.FORMAT then
+    errors.user("%s has format %s, which needs a newer luatrain", fields.path, tostring(own.format))
+  end
+  for _, name in ipairs(stock.FAMILIES) do
+    if own.family == name then self.family = stock.family(name) end
+  end
+  local config = Fields.new(own.config, fields.path)
+  config:size("layers", 1, Fields.MOST_LAYERS)
+  config:size("vocab_size")
+  self.config, self.class_name = own.config, tostring(own.class)
+end
+
+---@param name string a folder, a run, a checkpoint or a hub name
+---@return luatrain.Pretrained
+function Source.open(name)
+  local self = setmetatable({}, Source)
+  self.find, self.where, self.has = locate(name, "model")
+  local path = self.find("config.json")
+    or errors.user("%s has no config.json, so it is not a model", self.where)
+  local values = json.read(path)
+  if type(values) ~= "table" then errors.user("%s must hold an object", path) end
+  local fields = Fields.new(values, path)
+  if tostring(values.model_type):find("^luatrain") then
+    self:read_own(fields)
+    return self
+  end
+  self.family = stock.family(fields:choice("model_type", "", stock.TYPES))
+  if fields:get("quantization_config") then
+    fields:refuse("quantization_config", "luatrain reads only F32, F16 and BF16 weights")
+  end
+  self.config = self.family.read(fields)
+  self.config.published = values
+  return self
+end
+
+---@return luatrain.Tokenizer? tokenizer nil if it came without one
+function Source:tokenizer()
+  local files = require("luatrain.tokenizer.files")
+  return files.load(files.gather(self.find), self.where)
+end
+
+---Makes a recipe's options fit the model. One that was given, and cannot fit, is refused.
+---@param opt table
+function Source:amend(opt)
+  local given, declared, config = options.given(opt), options.declared(opt), self.config
+  for _, name in ipairs(SHAPE_OPTIONS) do
+    if declared[name] and config[name] ~= nil and not (opt.arch and given[name]) then
+      if given[name] and opt[name] ~= config[name] then
+        local format =
+          "--%s is %s, but %s has %s. A trained model keeps its shape: leave the option out."
+        errors.user(format, name, opt[name], self.where, config[name])
+      end
+      opt[name] = config[name]
+    end
+  end
+  if declared.dropout and not given.dropout then opt.dropout = config.dropout or opt.dropout end
+  local limit = config.max_length or math.huge
+  if given.seq_len and opt.seq_len > limit then
+    errors.user("--seq_len is %d, but %s takes at most %d tokens", opt.seq_len, self.where, limit)
+  end
+  opt.seq_len = opt.seq_len and math.min(opt.seq_len, limit)
+end
+
+---@private
+---@param store luatrain.TensorStore
+---@param config table
+---@return table<string, string> stored the file's name for each of ours
+function Source:match_names(store, config)
+  local stored, zeros = {}, {}
+  for _, name in ipairs(require("luatrain.options.schema").sorted_names(store.tensors)) do
+    local own = name ---@type string?
+    if self.family then own = self.family.own_name(name, config) end
+    -- A tied weight may be there under either name, or both.
+    if own and not (stored[own] and name:find("lm_head")) then stored[own] = name end
+    if own and config.published and config.bias == false and own:find("%.bias$") then
+      zeros[#zeros + 1] = own
+      if not weights.are_zero(store, name) then config.bias = true end -- another tool trained them
+    end
+  end
+  for _, own in ipairs(config.bias == false and zeros or {}) do
+    stored[own] = nil
+  end
+  return stored
+end
+
+---@class luatrain.BuildOptions
+---@field arch? string a Lua file that returns the model's class
+---@field dropout? number
+
+---Builds the model. Its embedding grows if the tokenizer has more tokens than it has rows.
+---@param opt? luatrain.BuildOptions
+---@param tokenizer? luatrain.Tokenizer
+---@return luatrain.LanguageModel
+function Source:model(opt, tokenizer)
+  opt = opt or {}
+  if not (self.family or opt.arch) then
+    local format =
+      "%s holds a %s, which is not a stock model. Give the Lua file that defines it with --arch."
+    errors.user(format, self.where, self.class_name)
+  end
+  local config = {}
+  for key, value in pairs(self.config) do
+    config[key] = value
+  end
+  for _, name in ipairs(opt.arch and self.family and SHAPE_OPTIONS or {}) do
+    if opt[name] ~= nil then config[name] = opt[name] end
+  end
+  config.dropout = opt.dropout or config.dropout
+  config.vocab_size = math.max(config.vocab_size, tokenizer and tokenizer.size or 0)
+  local store = weights.open(self.find, self.where, self.has)
+  local matching = { stored = self:match_names(store, config), vocab_size = self.config.vocab_size }
+  matching.lenient = opt.arch ~= nil and self.family ~= nil
+  local class = opt.arch and require("luatrain.pretrained.arch")(opt.arch)
+    or require(self.family.module)
+  local model = class(config)
+  weights.assign(model, store, matching)
+  return model
+end
+
+return Source

@@ -1,0 +1,164 @@
+---Gives a model the weights of a folder, which are read when they are first needed.
+local Store = require("luatrain.store")
+local core = require("luatrain._core")
+local create = require("luatrain.tensor.create")
+local errors = require("luatrain.errors")
+local json = require("luatrain.json")
+local log = require("luatrain.log")
+local parameter = require("luatrain.nn.parameter")
+local scope = require("luatrain.scope")
+local sorted_names = require("luatrain.options.schema").sorted_names
+
+local weights = {}
+
+local INDEX, ROWS_AT_ONCE = "model.safetensors.index.json", 4096
+
+---@param find fun(file: string): string?
+---@param index string its path
+---@return string[] paths
+local function shard_paths(find, index)
+  local listing, files, paths = json.read(index), {}, {}
+  for _, file in
+    pairs(
+      type(listing) == "table" and type(listing.weight_map) == "table" and listing.weight_map
+        or { false }
+    )
+  do
+    if type(file) ~= "string" or not file:find("^[^/%z]+%.safetensors$") then
+      errors.user("%s must map tensors to .safetensors files in its own folder", index)
+    end
+    files[file] = true
+  end
+  for i, file in ipairs(sorted_names(files)) do
+    paths[i] = find(file) or errors.user("%s names %s, which is missing", index, file)
+  end
+  return paths
+end
+
+---@param find fun(file: string): string?
+---@param where string
+---@param has fun(file: string): any
+---@return luatrain.TensorStore
+function weights.open(find, where, has)
+  local whole = find("model.safetensors")
+  if whole then return Store.open({ whole }, where) end
+  local index = find(INDEX)
+  if index then return Store.open(shard_paths(find, index), where) end
+  local checkpoints = require("luatrain.run.checkpoints")
+  if has(checkpoints.STATE) then
+    local state, problem = checkpoints.verify(where)
+    return checkpoints.store(
+      where,
+      state or errors.user("%s is damaged: %s", where, problem),
+      "model"
+    )
+  end
+  for _, file in ipairs({ "pytorch_model.bin", "pytorch_model.bin.index.json", "ckpt.pt" }) do
+    if has(file) then require("luatrain.safetensors").refuse_pickle(where .. "/" .. file) end
+  end
+  return errors.user("%s has no model.safetensors", where)
+end
+
+---@param store luatrain.TensorStore
+---@param name string
+---@return Tensor mean of its rows
+local function mean_row(store, name)
+  local shape = store.tensors[name].shape
+  local width = shape[2] or 1
+  local sum = create.zeros(1, width)
+  for first = 0, shape[1] - 1, ROWS_AT_ONCE do
+    scope(function()
+      local rows = core.empty({ math.min(ROWS_AT_ONCE, shape[1] - first) * width }, "f32")
+      store:read(name, rows, first * width)
+      core.reduce("sum", core.reshape(rows, { -1, width }), 1, sum)
+    end)
+  end
+  return sum / shape[1]
+end
+
+---The rows of new tokens start as the mean of the old, so they take little from the others' odds.
+---@param store luatrain.TensorStore
+---@param name string
+---@param extra integer rows
+---@return luatrain.Source
+local function grown(store, name, extra)
+  local shape = store.tensors[name].shape
+  local width = shape[2] or 1
+  return function(part, first)
+    local old = math.max(0, math.min(core.numel(part), shape[1] * width - first))
+    local new = core.numel(part) - old
+    store:read(name, core.narrow(part, 1, 1, old), first)
+    if new == 0 then return end
+    local rows = mean_row(store, name):expand(extra, width):reshape(-1)
+    core.map(
+      "copy",
+      core.narrow(part, 1, old + 1, new),
+      rows:narrow(1, first + old - shape[1] * width + 1, new)
+    )
+  end
+end
+
+---@param store luatrain.TensorStore
+---@param name string
+---@return boolean
+function weights.are_zero(store, name)
+  store:expect(name, store.tensors[name].shape)
+  return scope(function()
+    local values =
+      core.empty({ require("luatrain.safetensors").count(store.tensors[name].shape) }, "f32")
+    store:read(name, values, 0)
+    return values:ne(0):sum():item() == 0
+  end)
+end
+
+---@param names string[]
+---@return string
+local function some_of(names)
+  local more = #names > 6 and (" and %d more"):format(#names - 6) or ""
+  return table.concat(names, ", ", 1, math.min(#names, 6)) .. more
+end
+
+---@class luatrain.Matching
+---@field stored table<string, string> the file's name for each of ours
+---@field vocab_size integer? the file's
+---@field lenient boolean whether tensors that do not match are only listed
+
+---@param model luatrain.LanguageModel
+---@param store luatrain.TensorStore
+---@param matching luatrain.Matching
+function weights.assign(model, store, matching)
+  local tensors, names = model:parameters()
+  local unused, fresh = {}, {}
+  for name in pairs(matching.stored) do
+    unused[name] = true
+  end
+  for i, tensor in ipairs(tensors) do
+    local stored, shape = matching.stored[names[i]] or names[i], core.shape(tensor)
+    local found = store.tensors[stored] and store.tensors[stored].shape
+    local extra = found
+        and found[1] == matching.vocab_size
+        and shape[1] == model.config.vocab_size
+        and shape[1] - found[1]
+      or 0
+    if extra > 0 then shape[1] = matching.vocab_size end
+    if matching.lenient and table.concat(found or { -1 }, " ") ~= table.concat(shape, " ") then
+      fresh[#fresh + 1] = names[i]
+    else
+      store:expect(stored, shape)
+      parameter.assign(tensor, extra > 0 and grown(store, stored, extra) or store:source(stored))
+      unused[names[i]] = nil
+    end
+  end
+  local surplus = sorted_names(unused)
+  if surplus[1] and not matching.lenient then
+    errors.user(
+      "%s holds tensors that its config has no place for: %s",
+      store.where,
+      some_of(surplus)
+    )
+  end
+  if fresh[1] then log.note("not in %s, so starting afresh: %s", store.where, some_of(fresh)) end
+  if surplus[1] then log.note("not used from %s: %s", store.where, some_of(surplus)) end
+end
+
+return weights

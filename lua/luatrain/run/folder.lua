@@ -1,0 +1,100 @@
+---Chooses and claims a run's folder. Only rank 0 calls these.
+local File = require("luatrain.file")
+local errors = require("luatrain.errors")
+local fs = require("luatrain.fs")
+local json = require("luatrain.json")
+local lfs = require("lfs")
+local log = require("luatrain.log")
+local sys = require("luatrain._sys")
+
+local folder = {}
+
+local LOCK_TRIES = 40 -- a killed job's last process may take a moment to go
+
+---@param parent string
+---@return string? path of the newest numbered run in it
+---@return integer number 0 if there is none
+function folder.newest(parent)
+  local newest = 0
+  for _, name in ipairs(fs.kind(parent) == "directory" and fs.list(parent) or {}) do
+    newest = math.max(newest, tonumber(name:match("^[1-9]%d*$")) or 0)
+  end
+  return newest > 0 and fs.join(parent, tostring(newest)) or nil, newest
+end
+
+---@param parent string
+---@return string path a numbered folder that no other job got
+function folder.make_next(parent)
+  fs.mkdirs(parent)
+  while true do
+    local path = fs.join(parent, tostring(select(2, folder.newest(parent)) + 1))
+    local made, problem = lfs.mkdir(path)
+    if made then return path end
+    if not fs.kind(path) then errors.fatal("cannot make the folder %s: %s", path, problem) end
+  end
+end
+
+---@param path string
+---@return luatrain.NativeFile lock held while this process lives
+function folder.claim(path)
+  if (fs.kind(path) or "directory") ~= "directory" then
+    errors.user("--output_dir %s is a file. Give a folder.", path)
+  end
+  for _ = 1, LOCK_TRIES do
+    local lock = File.try_lock(fs.join(path, ".lock"))
+    if lock then return lock end
+    sys.sleep(0.05)
+  end
+  return errors.user("another job is running in %s. Stop it, or give another --output_dir.", path)
+end
+
+---@param path string
+---@return integer? step at which its run ended
+function folder.finished(path)
+  local ok, record = pcall(json.read, fs.join(path, "finished.json"))
+  return ok and type(record) == "table" and tonumber(record.step) or nil
+end
+
+---@param path string
+---@param step integer? nil when the run goes on
+function folder.set_finished(path, step)
+  local marker = fs.join(path, "finished.json")
+  if step then return fs.write(marker, json.encode({ step = step }) .. "\n") end
+  fs.remove_tree(marker)
+end
+
+---Makes way for a start from step 1 in a folder without a checkpoint.
+---@param path string
+---@param options string this run's options.json
+function folder.prepare(path, options)
+  local earlier = fs.kind(fs.join(path, "options.json")) and fs.read(fs.join(path, "options.json"))
+  for _, name in ipairs({ "model", not earlier and "source" or nil }) do
+    if fs.kind(fs.join(path, name)) then
+      errors.user(
+        "%s already holds a %s/, and no checkpoint to go on from. Give another --output_dir.",
+        path,
+        name
+      )
+    end
+  end
+  if earlier == options or (fs.size(fs.join(path, "metrics.jsonl")) or 0) == 0 then return end
+  local number = 1
+  while fs.kind(fs.join(path, "attempt-" .. number)) do
+    number = number + 1
+  end
+  local attempt = fs.join(path, "attempt-" .. number)
+  fs.mkdirs(attempt)
+  for _, name in ipairs(fs.list(path)) do
+    if
+      name == "metrics.jsonl"
+      or name == "options.json"
+      or name == "source"
+      or name:find("^events%.out%.")
+    then
+      fs.move(fs.join(path, name), fs.join(attempt, name))
+    end
+  end
+  log.note("an earlier run here left no checkpoint; its records are now in %s", attempt)
+end
+
+return folder

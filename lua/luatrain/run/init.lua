@@ -1,0 +1,232 @@
+---A training run: its folder, its steps, its figures and its checkpoints. The loop stays in the
+---recipe. Every rank calls every method.
+local Display = require("luatrain.run.display")
+local Metrics = require("luatrain.run.metrics")
+local Saver = require("luatrain.run.saver")
+local checkpoints = require("luatrain.run.checkpoints")
+local core = require("luatrain._core")
+local dist = require("luatrain.dist")
+local errors = require("luatrain.errors")
+local folder = require("luatrain.run.folder")
+local fs = require("luatrain.fs")
+local log = require("luatrain.log")
+local options = require("luatrain.options")
+local random = require("luatrain.random")
+local sys = require("luatrain._sys")
+
+---@class luatrain.Run: luatrain.RunStart
+---@field step integer the latest, from 1
+---@field package _total integer
+---@field package _metrics? luatrain.Metrics
+---@field package _display luatrain.Display
+---@field package _saver? luatrain.Saver the save that is waiting for the disk
+---@field package _saved integer the step of the latest save
+---@field package _val_loss? { step: integer, value: number }
+---@field package _losses number[] this rank's sum, and the count of steps
+---@field package _skipped integer the latest steps in a row that were not finite
+---@field package _tokens integer since the last line
+---@field package _seconds number
+---@field package _started number
+local Run = setmetatable({}, { __index = require("luatrain.run.start") })
+Run.__index = Run
+
+local MOST_SKIPPED = 10
+
+---Loads the objects from the checkpoint, if there is one, and opens the run's folder.
+---@param objects table<string, any> `model`, `optimizer`, `loader`, `tokenizer`, and any other with
+---`state` and `load_state`; each checkpoint holds them
+function Run:resume(objects)
+  self:_begin(objects)
+  local state = self._checkpoint and self._checkpoint.state
+  self._total, self._saved, self._skipped = self:length(objects.loader), self.step, 0
+  self._losses = state and { dist.rank == 0 and state.losses[1] or 0, state.losses[2] } or { 0, 0 }
+  self._metrics = dist.rank == 0 and Metrics.open(self.folder, self.step) or nil
+  self._display = Display.new(self._total, self.step, self.opt.progress == false)
+  self._tokens, self._seconds = 0, 0
+end
+
+---@package
+function Run:_commit()
+  local saver = self._saver
+  if not saver then return end
+  self._saver = nil
+  dist.patiently(saver.commit, saver, function()
+    self._metrics:sync()
+  end)
+  if dist.rank == 0 and self._skipped == 0 then
+    dist.patiently(checkpoints.prune, self.folder, self.opt.keep or 0)
+  end
+end
+
+---@package
+function Run:_write()
+  if self._saved == self.step then return end
+  self:_commit()
+  local loader, judged = self._objects.loader, self._val_loss
+  self._saved = self.step
+  self._saver = dist.patiently(Saver.start, self.folder, {
+    step = self.step,
+    recipe = self._recipe,
+    options = options.resolved(self.opt),
+    given = self._flags,
+    code = self._code,
+    ranks = dist.size,
+    global_batch = loader and loader.global_batch,
+    val_loss = judged and judged.step == self.step and judged.value or nil,
+    losses = { dist.sum(self._losses[1]), self._losses[2] },
+  }, self._objects)
+end
+
+---Starts a checkpoint. It gets its name once the disk has it, a few steps later or at `finish`.
+function Run:save()
+  if self._skipped == 0 then return self:_write() end
+  log.warn("no checkpoint at step %d, as that step was not finite", self.step)
+end
+
+---Acts on what any rank was asked to do, between two steps.
+---@package
+function Run:_confer()
+  local signal = sys.signal()
+  local signals, unsynced =
+    dist.sum(signal and 1 or 0, self._saver and not self._saver:is_synced() and 1 or 0)
+  if unsynced == 0 then self:_commit() end
+  if signals == 0 and not (self.step == self.opt.stop_after and self.step > self._first) then
+    return
+  end
+  self._display:close()
+  if self._skipped <= 1 then self:_write() end
+  self:_commit()
+  local again = self.opt.output_dir and "Run the command again" or "Add --resume"
+  log.note("stopped after step %d, saved in %s. %s to go on.", self.step, self.folder, again)
+  errors.exit(signals > 0 and 128 + math.max(unpack(dist.collect(signal or 0))) or 0)
+end
+
+---The steps that are left. Tensors made in one are released when the next starts.
+---A signal or --stop_after saves and exits between two steps.
+---@param loader luatrain.Loader
+---@return fun(): integer?, luatrain.Batch[] steps their numbers, and this rank's batches
+function Run:steps(loader)
+  if not self._display then error("steps: call run:resume({ model = ..., ... }) first", 0) end
+  local mark = core.scope_open()
+  sys.catch_signals(true)
+  return function()
+    core.scope_close(mark)
+    local all_done = self.step >= self:length(loader)
+    if self._skipped >= MOST_SKIPPED or (all_done and self._skipped > 1) then
+      self._display:close()
+      self:_commit()
+      local message = "the loss or the gradient was not finite for %d steps in a row, up to step %d. "
+        .. "The checkpoints are from before that. Lower --lr, or check the data."
+      errors.fatal(message, self._skipped, self.step)
+    end
+    if all_done then
+      self._display:close(self._metrics)
+      if self._keeps_last then self:_write() end
+      self:_commit()
+      local signals = dist.sum(sys.signal() and 1 or 0)
+      if signals > 0 then self:_confer() end
+      return sys.catch_signals(false) -- the weights are safe, so a signal may end the rest at once
+    end
+    self:_confer()
+    self.step, self._started = self.step + 1, sys.now()
+    random.set_step(self.step, dist.rank)
+    local batches, tokens = loader:next()
+    self._tokens = self._tokens + tokens
+    return self.step, batches
+  end
+end
+
+---Whether this step is one of every `interval`. The last is not, as the run's end has its own.
+---@param interval? integer 0 or nil for never
+---@return boolean
+function Run:every(interval)
+  return (interval or 0) > 0 and self.step % interval == 0 and self.step < self._total
+end
+
+---Takes a step's figures. Call it at every step: it writes a line every --log_every.
+---@param figures table<string, number|Tensor> `loss` is this rank's share, and the others are whole
+function Run:log(figures)
+  local line = { step = self.step }
+  for name, value in pairs(figures) do
+    line[name] = core.is_tensor(value) and (value --[[@as Tensor]]):item() or value
+  end
+  self._seconds = self._seconds + sys.now() - self._started
+  self._started = sys.now()
+  local finite = math.abs(line.grad_norm or 0) < math.huge
+  self._skipped = finite and 0 or self._skipped + 1
+  if finite then
+    self._losses = { self._losses[1] + (line.loss or 0), self._losses[2] + 1 }
+  else
+    log.warn(
+      "step %d: the loss or the gradient is not finite, so the update was skipped",
+      self.step
+    )
+  end
+  if self.step % (self.opt.log_every or 1) == 0 or self.step == 1 or self.step == self._total then
+    line.loss, line.tokens_per_s =
+      dist.sum(line.loss or 0 / 0), math.ceil(self._tokens / self._seconds)
+    self._tokens, self._seconds = 0, 0
+    if self._metrics then self._metrics:add(line) end
+    self._display:training(line)
+  end
+  self._display:tick(self.step)
+end
+
+---The mean of the steps' losses since the last call, such as an epoch's.
+---@return number
+function Run:mean_loss()
+  local mean = dist.sum(self._losses[1]) / self._losses[2]
+  self._losses = { 0, 0 }
+  return mean
+end
+
+---Records an evaluation at this step.
+---@param figures table<string, number>
+function Run:log_eval(figures)
+  local line = { step = self.step }
+  for name, value in pairs(figures) do
+    line[name] = value
+  end
+  self._val_loss = figures.val_loss and { step = self.step, value = figures.val_loss }
+  if self._metrics then self._metrics:add(line) end
+  self._display:evaluation(line)
+end
+
+---Prints a result once, on standard output.
+---@param text string
+function Run:print(text)
+  if dist.rank ~= 0 then return end
+  log.status("")
+  io.stdout:write(text, "\n")
+  io.stdout:flush()
+end
+
+---@param name string
+---@return string path within the run's folder
+function Run:path(name)
+  return fs.join(self.folder, name)
+end
+
+---Writes model/, and marks the run as finished.
+function Run:finish()
+  self:_commit()
+  local model = self._objects.model
+  if model and model.config then
+    require("luatrain.pretrained").save(model, self._objects.tokenizer, self:path("model"))
+  end
+  if dist.rank == 0 then folder.set_finished(self.folder, self.step) end
+  log.note("finished at step %d; the results are in %s", self.step, self.folder)
+end
+
+---@class luatrain.RunClass
+---@field options luatrain.OptionGroup
+---@overload fun(opt: table): luatrain.Run
+local class = setmetatable({ options = require("luatrain.run.options") }, {
+  __call = function(_, opt)
+    local self = setmetatable({}, Run)
+    self:_open(opt)
+    return self
+  end,
+})
+
+return class

@@ -1,0 +1,50 @@
+---The options that `lt.Run` reads.
+---@type luatrain.OptionGroup
+local group = {
+  "Run",
+  model = {
+    nil,
+    "start from a model folder, a run, a checkpoint or a hub name",
+    type = "string",
+    fixed = true,
+  },
+  arch = { nil, "a Lua file that returns the model's class", type = "string" },
+  freeze = {
+    nil,
+    "a Lua pattern: parameters whose names match are not trained",
+    type = "string",
+    fixed = true,
+  },
+  epochs = { 1, "passes over the data", min = 1 },
+  max_steps = {
+    nil,
+    "updates; sets the run's length, unless only --epochs is given",
+    type = "integer",
+    min = 0,
+  },
+  seed = { 1, "for weights, order, dropout and samples", fixed = true },
+  output_dir = { nil, "the run's folder; one with a checkpoint is continued", type = "string" },
+  resume = { false, "continue the newest run in runs/" },
+  resume_step = {
+    nil,
+    "continue from the checkpoint of this step, not the newest",
+    type = "integer",
+    min = 1,
+  },
+  log_every = { 10, "steps between lines of metrics.jsonl", min = 1 },
+  eval_every = { 250, "steps between evaluations; 0 for the last alone", min = 0 },
+  eval_samples = { 256, "samples in an evaluation before the last; 0 for all", min = 0 },
+  save_every = { 500, "steps between checkpoints; 0 for the last alone", min = 0 },
+  keep = { 3, "checkpoints to keep, beside the best; 0 for all", min = 0 },
+  stop_after = { nil, "save and exit after this step", type = "integer", min = 1 },
+  progress = { true, "on a terminal, a bar in place of lines" },
+  fsdp = { false, "shard weights, gradients and optimizer state over the ranks" },
+  shard_optimizer = { false, "shard the optimizer's state alone" },
+  recompute = { false, "recompute each block's activations in the backward pass" },
+}
+
+for name, entry in pairs(require("luatrain.machine").options) do
+  group[name] = group[name] or entry
+end
+
+return group

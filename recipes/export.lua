@@ -1,0 +1,25 @@
+-- Writes a checkpoint, a run or a hub model as a model folder in Hugging Face's layout.
+local fs = require("luatrain.fs")
+local lt = require("luatrain")
+
+local opt = lt.options({
+  model = {
+    nil,
+    "a checkpoint, a run, a model folder or a hub name",
+    type = "string",
+    alias = "checkpoint",
+  },
+  output = { nil, "the folder to write", type = "string", alias = "output_dir" },
+  dtype = { "f32", "the stored type", choices = { "f32", "bf16" } },
+  arch = { nil, "a Lua file that returns the model's class", type = "string" },
+})
+
+if not (opt.model and opt.output) then
+  lt.fail("give what to export with --model, and a new folder with --output")
+end
+if fs.kind(opt.output) and (fs.kind(opt.output) ~= "directory" or fs.list(opt.output)[1]) then
+  lt.fail("%s is not empty. Remove it, or give another --output.", opt.output)
+end
+local model, tokenizer = lt.pretrained.load(opt.model, opt)
+lt.pretrained.save(model, tokenizer, opt.output, { dtype = opt.dtype })
+lt.note("wrote %s", opt.output)

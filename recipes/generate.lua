@@ -1,0 +1,70 @@
+-- Continues a prompt, or translates it. With no prompt, it reads them from standard input.
+local lt = require("luatrain")
+local prompts = require("luatrain.cli.prompts")
+
+local opt = lt.options({
+  model = { nil, "a model folder, a run, a checkpoint or a hub name", type = "string" },
+  arch = { nil, "a Lua file that returns the model's class", type = "string" },
+  tokenizer = { nil, "in place of the model's own", type = "string" },
+  prompt = { nil, "the text to continue or translate", type = "string" },
+  prompts = { nil, "a file with a prompt a line", type = "string", alias = { "data", "sources" } },
+  prefix = { "", "goes before each prompt" },
+  chat = { false, "a prompt is a user's turn in ChatML" },
+  max_tokens = { 100, "new tokens at most", min = 0, alias = "max_new_tokens" },
+  temperature = {
+    nil,
+    "0 takes the likeliest token. By default 0.8, or 0 to translate",
+    type = "number",
+    min = 0,
+  },
+  top_k = { 0, "samples among the k likeliest; 0 for all", min = 0 },
+  top_p = {
+    1,
+    "and the fewest whose probabilities reach this",
+    type = "number",
+    above = 0,
+    max = 1,
+  },
+  beams = { 1, "above 1, a beam search", min = 1, max = 1024, alias = "num_beams" },
+  stop = { nil, "texts that end an output, between |; \\n is a line break", type = "string" },
+  seed = { nil, "for the same samples again; by default a new one", type = "integer" },
+  batch_size = { 16, "prompts at once", min = 1 },
+  json = { false, "print a JSON line for each prompt" },
+}, lt.machine.options)
+
+if not opt.model then
+  lt.fail("give a model with --model, such as openai-community/gpt2 or a run's folder")
+end
+lt.note("using %s", lt.machine.use(opt))
+local source = lt.pretrained.open(opt.model)
+local tokenizer = opt.tokenizer and lt.tokenizer.load(opt.tokenizer)
+  or source:tokenizer()
+  or lt.fail(
+    "%s has no tokenizer. Give the one that its data was made with, as --tokenizer.",
+    opt.model
+  )
+local model = source:model(opt, tokenizer)
+
+local seed = opt.seed or prompts.new_seed()
+local output = prompts.output(opt, model.encode ~= nil)
+for batch in prompts.batches(opt) do
+  local texts = {}
+  for i, prompt in ipairs(batch) do
+    texts[i] = opt.prefix .. prompt
+  end
+  output.finish(
+    batch,
+    lt.complete(model, tokenizer, texts, {
+      max_tokens = opt.max_tokens,
+      temperature = opt.temperature or (model.encode and 0 or 0.8),
+      top_k = opt.top_k,
+      top_p = opt.top_p,
+      beams = opt.beams,
+      stop = prompts.stops(opt.stop),
+      chat = opt.chat,
+      seed = seed,
+      on_text = output.start(batch),
+    })
+  )
+  if not opt.seed then seed = seed + 1 end
+end

@@ -1,0 +1,114 @@
+-- Trains or fine-tunes a decoder on text. With no options, it learns luatrain's own Lua source.
+local GPT2 = require("luatrain.models.gpt2")
+local lt = require("luatrain")
+local original = require("luatrain.originals.gpt2")
+
+local opt = lt.options(lt.data.options, lt.optim.options, lt.Run.options, {
+  "Model",
+  layers = { 4, "blocks", min = 1, fixed = true },
+  heads = { 4, "attention heads", min = 1, fixed = true },
+  d_model = { 128, "width", min = 1, fixed = true },
+  mlp_scale = { 4, "the inner width of a block, over --d_model", min = 1, fixed = true },
+  bias = { true, "biases in linear layers and norms", fixed = true },
+  eps = { 1e-5, "the norms' epsilon", above = 0, fixed = true },
+  dropout = { 0, "its probability", type = "number", min = 0, below = 1 },
+  positions = {
+    "learned",
+    "their kind",
+    choices = { "learned", "sinusoidal", "rotary" },
+    fixed = true,
+  },
+  rotary_base = { 10000, "for rotary positions", type = "number", above = 0, fixed = true },
+}, {
+  "Sample",
+  prompt = { "", "starts the sampled text" },
+  sample_tokens = {
+    nil,
+    "its length: 400 bytes or 100 tokens by default",
+    type = "integer",
+    min = 0,
+  },
+}, {
+  max_steps = 1000,
+  lr = { nil, "peak learning rate: 3e-3 x 128 / d_model, or 1e-4 with --model", type = "number" },
+  warmup_steps = {
+    nil,
+    "steps over which the rate rises: a tenth of all, up to 100",
+    type = "integer",
+  },
+  beta2 = 0.99,
+  weight_decay = 0.1,
+}, original.options)
+original.apply(opt)
+
+local run = lt.Run(opt)
+local source = run:source() -- the model of --model, if that is given
+opt.data = opt.data or lt.data.own_source()
+local train, val, tokenizer = lt.data.load(opt, { tokenizer = run:tokenizer(), model = source })
+local loader = lt.data.Loader(train, opt)
+
+---@return luatrain.LanguageModel
+local function new_model()
+  return (opt.arch and lt.pretrained.arch(opt.arch) or GPT2)({
+    vocab_size = math.max(train.vocab_size, opt.vocab_size or 0),
+    max_length = opt.seq_len,
+    layers = opt.layers,
+    heads = opt.heads,
+    d_model = opt.d_model,
+    d_ff = opt.mlp_scale * opt.d_model,
+    bias = opt.bias,
+    eps = opt.eps,
+    dropout = opt.dropout,
+    positions = opt.positions,
+    rotary_base = opt.rotary_base,
+    window = opt.attention_type == "sliding-window" and opt.context or nil,
+    kv_heads = opt.attention_type == "group-query" and opt.heads / opt.groups or nil,
+  })
+end
+
+local model = lt.dist.parallel(source and source:model(opt, tokenizer) or new_model(), opt)
+local optimizer = lt.optim.new(model:parameters(), opt)
+local steps = run:length(loader)
+opt.lr = opt.lr or (source and 1e-4 or 3e-3 * 128 / math.max(128, opt.d_model))
+opt.warmup_steps = opt.warmup_steps or math.min(100, math.floor(steps / 10))
+local schedule = lt.schedule(opt, steps, loader.steps_per_epoch)
+run:resume({ model = model, optimizer = optimizer, loader = loader, tokenizer = tokenizer })
+
+---@param limit? integer samples
+local function evaluate(limit)
+  if val then
+    run:log_eval(lt.evaluate(model, val, { batch_size = opt.batch_size, limit = limit }))
+  end
+end
+
+local function sample()
+  if not tokenizer or opt.sample_tokens == 0 then return end
+  local length = opt.sample_tokens or (tokenizer.size < 1000 and 400 or 100)
+  local settings = { max_tokens = length, temperature = 0.8, top_k = 40 }
+  run:print(opt.prompt .. lt.complete(model, tokenizer, { opt.prompt }, settings)[1])
+end
+
+if source and run.step == 0 and steps > 0 then evaluate(opt.eval_samples) end
+
+for step, batches in run:steps(loader) do
+  local loss, lr = 0, schedule(step)
+  for i, batch in ipairs(batches) do
+    local part = model:loss(batch, opt.label_smoothing) -- its share of the step's mean
+    part:backward({ sync = i == #batches })
+    loss = part:detach() + loss
+  end
+  local norm = optimizer:clip(opt.clip)
+  optimizer:step(lr)
+  run:log({ loss = loss, grad_norm = norm, lr = lr })
+
+  local ended = loader.epoch_ended and step < steps
+  local samples = opt.validation_step_while_training
+    and (loader.epoch - 1) % opt.validation_step_frequency == 0
+  if ended and samples then sample() end
+  if run:every(opt.eval_every) then evaluate(opt.eval_samples) end
+  if run:every(opt.save_every) or (ended and opt.save_epochs) then run:save() end
+end
+
+evaluate()
+run:finish()
+sample()
