@@ -54,7 +54,7 @@ end
 
 local function step()
   local own = {}
-  for i = lt.dist.rank + 1, samples, lt.dist.size do
+  for _ = lt.dist.rank + 1, samples, lt.dist.size do
     own[#own + 1] = random_ids()
   end
   local batch = lt.data.batch(own)

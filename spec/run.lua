@@ -3,6 +3,8 @@ local host = require("luatrain.host")
 
 package.path = host.root .. "/?.lua;" .. host.root .. "/?/init.lua;" .. package.path
 
+require("spec.support").isolate()
+
 -- The library keeps state in C, so it is loaded once, as in any other process.
 table.insert(arg, 1, "--no-auto-insulate")
 table.insert(arg, 1, "--output=spec.support.report")

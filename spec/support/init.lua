@@ -1,8 +1,11 @@
 -- What specs share: local support = require("spec.support")
 local Generator = require("spec.support.generator")
 local core = require("luatrain._core")
+local ffi = require("ffi")
 local fs = require("luatrain.fs")
 local host = require("luatrain.host")
+
+ffi.cdef("int setenv(const char *, const char *, int); int unsetenv(const char *);")
 
 local support = {}
 
@@ -35,6 +38,22 @@ function support.temp_folder(files)
     assert(file:close())
   end
   return folder
+end
+
+-- Sets a variable for this process and those that it starts; nil unsets it.
+function support.setenv(name, value)
+  local status = value and ffi.C.setenv(name, value, 1) or ffi.C.unsetenv(name)
+  assert(status == 0)
+end
+
+-- Specs use no cache and no hub of the user's.
+function support.isolate()
+  for _, name in ipairs({ "HF_TOKEN", "HF_TOKEN_PATH", "HF_HUB_CACHE", "LUATRAIN_MEMORY" }) do
+    support.setenv(name, nil)
+  end
+  support.setenv("HF_HUB_OFFLINE", "1")
+  support.setenv("HF_HOME", support.temp_folder())
+  support.setenv("LUATRAIN_CACHE", support.temp_folder())
 end
 
 function support.remove_temp_folders()

@@ -36,7 +36,11 @@ function Context:save(...)
     local value = saved[i]
     if core.is_tensor(value) then
       -- Our own handle outlives the scope. A parameter's memory may move, so it is saved itself.
-      if not is_parameter(value) then saved[i] = core.keep(core.alias(value)) end
+      if not is_parameter(value) then
+        saved[i] = core.keep(core.alias(value))
+      elseif core.is_hollow(value) then
+        core.info(value).fill(value) -- or getting its values would count as a change
+      end
       versions[i] = core.version(value)
     end
   end

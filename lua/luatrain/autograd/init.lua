@@ -80,6 +80,16 @@ local function tracked_inputs(...)
   return any and inputs or nil
 end
 
+---Whether a parameter's memory may be there before its values are, as under full sharding.
+autograd.prefetching = false
+
+local function await_parameters(...)
+  for i = 1, select("#", ...) do
+    local info = core.info((select(i, ...)))
+    if info and info.unit and info.unit.gathering then info.unit:gather() end
+  end
+end
+
 ---@param node luatrain.Context
 ---@return any ... the outputs, tied to the node
 local function attach(node, ...)
@@ -119,6 +129,7 @@ function autograd.op(name, rules)
   end
   local op = { name = name, forward = rules.forward, backward = rules.backward }
   return function(...)
+    if autograd.prefetching then await_parameters(...) end
     local inputs = recording and tracked_inputs(...)
     if not inputs then return op.forward(setmetatable({}, Context), ...) end
     order = order + 1

@@ -11,6 +11,7 @@ Sharded.__index = Sharded
 ---@param group luatrain.Group
 ---@return luatrain.ShardedLayout
 function Sharded.new(group)
+  autograd.prefetching = true
   return Layout.new(group, "all", Sharded) --[[@as luatrain.ShardedLayout]]
 end
 

@@ -153,8 +153,14 @@ function Module:state()
   local pieces, tensors, names = {}, self:parameters()
   for i, tensor in ipairs(tensors) do
     local part, first, replicated = parameter.own_part(tensor)
-    local piece = { name = names[i], shape = core.shape(tensor), first = first, part = part }
-    piece.replicated, pieces[#pieces + 1] = replicated, part and piece or nil
+    local piece = {
+      name = names[i],
+      shape = core.shape(tensor),
+      first = first,
+      part = part,
+      replicated = replicated,
+    }
+    if part then table.insert(pieces, piece) end
   end
   return { pieces = pieces }
 end

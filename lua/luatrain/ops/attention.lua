@@ -58,7 +58,8 @@ local attend = autograd.op("attention", {
   end,
   backward = function(ctx, dy)
     local packed, q, k, v, bias, out, log_sums, row_ids = ctx:saved()
-    local settings, dpacked, dq, dk, dv = ctx.settings, packed and empty_like(packed), nil, nil, nil
+    local settings, dpacked = ctx.settings, packed and empty_like(packed)
+    local dq, dk, dv
     if dpacked then
       dq, dk, dv = unpack_heads(dpacked, settings)
     else

@@ -1,0 +1,53 @@
+local support = require("spec.support")
+local training = require("spec.support.training")
+
+describe("the program", function()
+  it("runs code, and lists its recipes", function()
+    assert.equal("6\n", training.run(nil, { "-e", "print(lt.ones(2, 3):sum():item())" }).stdout)
+    assert.matches("\n  gpt2 +Trains", training.run(nil, "--help").stdout)
+    assert.matches("^luatrain %d", training.run(nil, "--version").stdout)
+    training.says(
+      "unknown recipe gtp2. Did you mean gpt2?",
+      training.run(nil, "gtp2", { status = 2 })
+    )
+  end)
+
+  it("starts a traceback at the user's line, and looks for modules beside the recipe", function()
+    local folder = support.temp_folder({
+      ["my work/mine.lua"] = "local multiply = require('beside')\nmultiply()\n",
+      ["my work/beside.lua"] = "local lt = require('luatrain')\nreturn function()\n"
+        .. "  print(lt.no_grad(lt.matmul, lt.ones(12, 64, 128), lt.ones(256, 65)))\nend",
+    })
+    local result = training.run(folder, { "my work/mine.lua" }, { status = 1 })
+    assert.equal(
+      "my work/beside.lua:3: matmul: cannot multiply [12, 64, 128] by [256, 65]\nstack traceback:\n"
+        .. "  my work/beside.lua:3: in multiply\n  my work/mine.lua:2: in the main chunk\n",
+      result.stderr
+    )
+  end)
+
+  it("has a REPL that prints expressions, keeps locals, joins lines and survives errors", function()
+    local lines =
+      "local x = lt.tensor({ 1,\n2 })\nx + lt.ones(3)\nx * 2\n{ a = 1 }, 'text'\n1 +\n2\n"
+    local result = training.run(nil, {}, { stdin = lines })
+    assert.equal("f32 [2]\n[2, 4]\n{ a = 1 }\ttext\n3\n", result.stdout)
+    assert.equal("repl:1: add: the shapes [2] and [3] do not broadcast\n", result.stderr)
+  end)
+
+  it("opens the REPL among a recipe's variables", function()
+    local recipe = "local count = 2\nlocal function show() print(count) end\n"
+    local folder = support.temp_folder({ ["mine.lua"] = recipe })
+    assert.equal(
+      "7\n",
+      training.run(folder, "-i mine.lua", { stdin = "count = count + 5\nshow()\n" }).stdout
+    )
+  end)
+
+  it("completes names, methods and fields", function()
+    local complete = require("luatrain.cli.complete")
+    local names = { lt = require("luatrain"), x = require("luatrain").ones(1) }
+    assert.equal("dcheck", (complete(names, "y = lt.gra")))
+    assert.equal("ose", (complete(names, "x:transp")))
+    assert.same({ "", "rand  randn  range" }, { complete(names, "lt.ran") })
+  end)
+end)

@@ -1,0 +1,123 @@
+local lt = require("luatrain")
+local support = require("spec.support")
+local tensors = require("spec.support.tensors")
+
+-- The same attention from generic ops, with whole score matrices.
+local function reference(q, k, v, bias, case)
+  local outputs, q_at, k_at, size = {}, 1, 1, case.size
+  for s, queries in ipairs(case.queries) do
+    local keys, heads = case.keys[s], {}
+    local distance = lt.range(1, keys):unsqueeze(1)
+      - (lt.range(1, queries) + keys - queries):unsqueeze(2)
+    local seen = distance:le(case.causal and 0 or 1e6) * distance:abs():lt(case.window or 1e6)
+    for h = 1, case.heads do
+      local own, shared = (h - 1) * size + 1, math.floor((h - 1) / case.sharing) * size + 1
+      local key = k:narrow(1, k_at, keys):narrow(2, shared, size)
+      local scores = q:narrow(1, q_at, queries):narrow(2, own, size):matmul(key:transpose())
+        * size ^ -0.5
+      if bias then scores = scores + bias[h][distance + math.max(unpack(case.keys))] end
+      local weights = lt.where(seen, scores, -math.huge):softmax()
+      heads[h] = weights:matmul(v:narrow(1, k_at, keys):narrow(2, shared, size))
+    end
+    outputs[s], q_at, k_at = lt.cat(heads, 2), q_at + queries, k_at + keys
+  end
+  return lt.cat(outputs)
+end
+
+local function fused(q, k, v, bias, case)
+  return lt.attention(q, k, v, {
+    heads = case.heads,
+    kv_heads = case.heads / case.sharing,
+    sequences = lt.pack(case.queries),
+    keys = lt.pack(case.keys),
+    causal = case.causal,
+    window = case.window,
+    bias = bias,
+  })
+end
+
+local function results(attend, case, seed)
+  local make, queries, keys = tensors.maker(seed), lt.pack(case.queries), lt.pack(case.keys)
+  local wide, narrow = case.heads * case.size, case.heads * case.size / case.sharing
+  local inputs = { make(queries.rows, wide), make(keys.rows, narrow), make(keys.rows, narrow) }
+  inputs[4] = case.biased and make(case.heads, queries.longest + keys.longest - 1) or nil
+  for _, input in ipairs(inputs) do
+    input:requires_grad_()
+  end
+  local out = attend(inputs[1], inputs[2], inputs[3], inputs[4], case)
+  out:mul(make(queries.rows, wide)):sum():backward()
+  local all = { out }
+  for i, input in ipairs(inputs) do
+    all[i + 1] = input.grad
+  end
+  return all
+end
+
+local function random_case(seed)
+  local generator = support.generator(seed)
+  local function lengths()
+    return generator:list(3, function()
+      return generator:pick({ 1, 2, 5, 17, 49, 64, 67, 131 })
+    end)
+  end
+  local case = { queries = lengths(), size = generator:pick({ 3, 16, 20, 40, 80 }) }
+  case.keys = seed % 3 == 0 and lengths() or case.queries
+  case.sharing = generator:integer(1, 2)
+  case.heads, case.causal, case.biased =
+    case.sharing * generator:integer(1, 2), seed % 2 == 0, seed % 4 < 2
+  case.window = seed % 5 < 2 and generator:pick({ 1, 7, 70 }) or nil
+  return case
+end
+
+describe("attention", function()
+  support.each_isa(function()
+    it("matches whole score matrices, in value and gradients", function()
+      for seed = 1, 15 do
+        lt.scope(function()
+          local case = random_case(seed)
+          local expected = results(reference, case, seed)
+          for i, actual in ipairs(results(fused, case, seed)) do
+            local worst = (actual - expected[i]):abs():max()
+            assert.tensors_close(0, worst, 5e-5, ("seed %d, result %d"):format(seed, i))
+          end
+        end)
+      end
+    end)
+
+    it("is close in bf16", function()
+      local case =
+        { queries = { 70, 1 }, keys = { 70, 9 }, size = 20, heads = 2, sharing = 1, causal = true }
+      local expected = results(reference, case, 1)
+      for i, actual in
+        ipairs(tensors.in_bf16(function()
+          return results(fused, case, 1)
+        end))
+      do
+        assert.tensors_close(expected[i], actual, 0.04)
+      end
+    end)
+
+    it("gives zeros and finite gradients for a row with no visible key", function()
+      local case =
+        { queries = { 3, 5 }, keys = { 0, 2 }, size = 4, heads = 1, sharing = 1, causal = true }
+      local all = results(fused, case, 1)
+      assert.tensors_close(lt.zeros(6, 4), all[1]:narrow(1, 1, 6), 0)
+      assert.equal(1, lt.cat({ all[2], all[3], all[4] }):isfinite():min():item())
+    end)
+
+    it("drops the share of weights that it is asked to, and scales the rest", function()
+      local zeros, one_hot =
+        lt.zeros(80, 80), lt.range(1, 80):unsqueeze(2):eq(lt.range(1, 80)):to("f32")
+      local weights =
+        lt.attention(zeros, zeros, one_hot, { heads = 1, dropout = { p = 0.25, key = 3 } })
+      assert.tensors_close(0.25, weights:eq(0):mean(), 0.02)
+      assert.tensors_close(1 / 60, weights:max())
+    end)
+  end)
+
+  it("refuses sequences that do not cover its rows", function()
+    assert.raises("do not cover the 5 queries", function()
+      lt.attention(lt.ones(5, 6), { heads = 1, sequences = lt.pack({ 2, 2 }) })
+    end)
+  end)
+end)

@@ -1,0 +1,170 @@
+local Store = require("luatrain.store")
+local fs = require("luatrain.fs")
+local json = require("luatrain.json")
+local lt = require("luatrain")
+local support = require("spec.support")
+local training = require("spec.support.training")
+
+describe("the gpt2 recipe", function()
+  it("follows PyTorch for ten steps, to the final weights", function()
+    local folder = support.temp_folder()
+    training.run(
+      folder,
+      training.words(
+        {
+          "gpt2",
+          "--model",
+          support.fixture("models/gpt2"),
+          "--data",
+          support.fixture("training/tokens.bin"),
+        },
+        "--val_fraction 0 --seq_len 12 --batch_size 3 --no-shuffle --max_steps 10 --lr 1e-2 --min_lr 1e-3",
+        "--warmup_steps 3 --beta2 0.95 --adam_eps 1e-5 --weight_decay 0.1 --clip 1 --label_smoothing 0.1",
+        "--dtype f32 --log_every 1 --output_dir run"
+      )
+    )
+    for step, expected in ipairs(json.read(support.fixture("training/steps.json"))) do
+      for name, value in pairs(expected) do
+        assert.tensors_close(
+          1,
+          training.metric(folder, name)[step] / value,
+          1e-5,
+          name .. " " .. step
+        )
+      end
+    end
+    local theirs = Store.open({ support.fixture("training/final.safetensors") }, "the fixture")
+    local ours = Store.open({ folder .. "/run/model/model.safetensors" }, "the export")
+    for name, tensor in pairs(theirs.tensors) do
+      local expected, actual =
+        lt.zeros(tensor.shape):reshape(-1), lt.zeros(tensor.shape):reshape(-1)
+      theirs:read(name, expected, 0)
+      ours:read(name, actual, 0)
+      assert.tensors_close(expected, actual, 2e-5, name)
+    end
+  end)
+
+  it(
+    "learns its own source with no data given, fills a numbered folder, and prints a sample",
+    function()
+      local folder = support.temp_folder()
+      local result = training.run(
+        folder,
+        "gpt2 --max_steps 30 --layers 1 --d_model 32 --seq_len 32 --val_fraction 0.01"
+      )
+      local losses = training.metric(folder, "loss", "runs/gpt2/1")
+      assert.is_true(losses[#losses] < losses[1] - 1)
+      assert.same({ 30 }, select(2, training.metric(folder, "val_loss", "runs/gpt2/1")))
+      for _, name in ipairs({
+        "options.json",
+        "source/gpt2.lua",
+        "source/command.txt",
+        "checkpoints/step-30/state.json",
+        "model/tokenizer.json",
+      }) do
+        assert.equal("file", fs.kind(fs.join(folder, "runs/gpt2/1", name)), name)
+      end
+      assert.is_true(#result.stdout > 20)
+      assert.falsy(result.stderr:find("[\r\27]"))
+      training.run(folder, "gpt2 --config runs/gpt2/1/options.json")
+      assert.equal(training.weights(folder, "runs/gpt2/1"), training.weights(folder, "runs/gpt2/2"))
+    end
+  )
+
+  it(
+    "samples and scores a character model with its own tokenizer, from any of its folders",
+    function()
+      local folder = training.folder()
+      training.tiny(folder, "--tokenizer char --no-bias --max_steps 20 --val_data data.txt")
+      local text =
+        training.run(folder, "generate --model run --prompt to --max_tokens 40 --seed 1").stdout
+      assert.matches("^[tobernhais \n]+$", text)
+      assert.equal(41, #text)
+      training.run(folder, "export --model run/checkpoints/step-20 --output out")
+      for _, model in ipairs({ "run/model", "run/checkpoints/step-20", "out" }) do
+        local figures =
+          json.decode(training.run(folder, "evaluate --data data.txt --model " .. model).stdout)
+        assert.tensors_close(training.metric(folder, "val_loss")[1], figures.val_loss)
+      end
+    end
+  )
+
+  it("leaves frozen parameters as they were", function()
+    local folder = training.folder()
+    training.tiny(folder, "--max_steps 0 --output_dir start")
+    training.tiny(folder, "--max_steps 3 --freeze ^h%.0%.")
+    local start, trained =
+      lt.pretrained.load(folder .. "/start"), lt.pretrained.load(folder .. "/run")
+    assert.tensors_close(start.h[1].mlp.c_fc.weight, trained.h[1].mlp.c_fc.weight, 0)
+    assert.is_not.tensors_close(start.h[2].mlp.c_fc.weight, trained.h[2].mlp.c_fc.weight, 1e-4)
+  end)
+
+  it(
+    "reads the original's config: a sample a line, a checkpoint and a lower rate each epoch",
+    function()
+      local config = "N: 1 # blocks\nhead: 2\nd_model: 8\ndrop: null\nseq_len: 32\nvocab_size: 300\nlr: 1e-2\n"
+        .. "position_embedding_type: 'transformer'\nattention_type: group-query\ngroups: 2\nepochs: 3\n"
+        .. "batch_size: 10\noptimizer: 'adam'\nmodel_basename: x\nmodel_folder: 'snaps'\npreload: 'latest'\n"
+        .. "batch_data_while_training: True\nvalidation_step_while_training: True\ngamma: 0.5\n"
+        .. "data_path: 'data'\ndataset_filename: 'lines.txt'\nsplit_ratio: 0.2\n"
+      local folder =
+        support.temp_folder({ ["config.yml"] = config, ["data/lines.txt"] = training.text(25) })
+      training.run(folder, "gpt2 --tokenizer byte --sample_tokens 3")
+      assert.tensors_close(
+        { 0.01, 0.01, 0.005, 0.005, 0.0025, 0.0025 },
+        training.metric(folder, "lr", "snaps")
+      )
+      assert.same({ "step-2", "step-4", "step-6" }, fs.list(folder .. "/snaps/checkpoints"))
+      local weights = training.weights(folder, "snaps")
+      training.says(
+        "resuming from snaps/checkpoints/step-2",
+        training.run(folder, "gpt2 --preload 0")
+      )
+      assert.equal(weights, training.weights(folder, "snaps"))
+      training.says(
+        "results are in snaps/1",
+        training.run(folder, "gpt2 --tokenizer byte --preload none --sample_tokens 0")
+      )
+    end
+  )
+
+  for flags, message in pairs({
+    ["--bacth_size 4"] = "unknown option --bacth_size. Did you mean --batch_size?",
+    ["--data date.txt"] = "--data: there is no file or folder date.txt. Did you mean ./data.txt?",
+    ["--data empty.txt"] = "--data: empty.txt is empty. Give a file that has text or tokens.",
+    ["--data short.txt --val_fraction 0"] = "short.txt has 5 tokens, but one window of --seq_len 16 needs 17.",
+    ["--heads 3"] = "--heads 3 must divide --d_model 16",
+    ["--freeze nothing"] = "--freeze nothing matches no parameter.",
+    ["--device cuda"] = "--device cuda: ",
+  }) do
+    it("refuses " .. flags .. " in one line, and leaves nothing behind", function()
+      local folder = training.folder({ ["empty.txt"] = "", ["short.txt"] = "hello" })
+      local result = training.tiny(folder, flags, { status = 2 })
+      assert.equal("luatrain: " .. message, result.stderr:sub(1, #message + 10))
+      assert.equal(1, select(2, result.stderr:gsub("\n", "")))
+      assert.is_nil(fs.kind(folder .. "/run"))
+    end)
+  end
+
+  it("says which options would make a run fit in memory", function()
+    local flags = "--batch_size 64 --seq_len 256 --layers 8 --d_model 64"
+    local result = training.tiny(
+      training.folder({ ["data.txt"] = training.text(400) }),
+      flags,
+      { status = 2, env = { LUATRAIN_MEMORY = "300e6" } }
+    )
+    assert.matches(
+      "there is 300 MB%. It would fit with %-%-recompute .*%-%-batch_size 16 %-%-grad_accum 4",
+      result.stderr
+    )
+  end)
+end)
+
+describe("the bench recipe", function()
+  it("prints the peer's figures as one JSON line", function()
+    local figures =
+      json.decode(training.run(nil, "bench --workload char --steps 1 --batch 2").stdout)
+    assert.tensors_close(1, figures.tokens_per_s * figures.step_ms / 1000 / (2 * 64), 0.02)
+    assert.same({ "char", "f32" }, { figures.workload, figures.dtype })
+  end)
+end)
