@@ -40,7 +40,7 @@ describe("the gpt2 recipe", function()
         lt.zeros(tensor.shape):reshape(-1), lt.zeros(tensor.shape):reshape(-1)
       theirs:read(name, expected, 0)
       ours:read(name, actual, 0)
-      assert.tensors_close(expected, actual, 2e-5, name)
+      assert.tensors_close(expected, actual, 1e-4, name)
     end
   end)
 

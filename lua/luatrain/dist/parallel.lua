@@ -85,7 +85,16 @@ local function parallel(model, options)
     or Layout.new(dist, options.shard_optimizer and dist.size > 1 and "optimizer" or nil)
   local blocks, units = find_blocks(module), {}
   local owned = assign_owners(module, blocks)
-  layout.root = layout:add(owned[0])[1]
+  local root_units = layout:add(owned[0])
+  layout.root = root_units[1]
+  module._around = sharded
+      and function(...)
+        for _, unit in ipairs(root_units) do -- now, as ranks may use different parts of it
+          unit:gather()
+        end
+        return module.forward(...)
+      end
+    or nil
   for i, block in ipairs(blocks) do
     units[i] = layout:add(owned[i])
     local function forward(...)

@@ -169,7 +169,9 @@ local convert = autograd.op("to", {
   forward = function(_, x, dtype)
     return core.map("copy", core.empty(core.shape(x), dtype, core.device(x)), x)
   end,
-  backward = same,
+  backward = function(_, dy)
+    return dy
+  end,
 })
 
 local move = autograd.op("to", {

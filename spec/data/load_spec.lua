@@ -1,0 +1,258 @@
+local TokenFile = require("luatrain.data.token_file")
+local ffi = require("ffi")
+local fs = require("luatrain.fs")
+local log = require("luatrain.log")
+local lt = require("luatrain")
+local options = require("luatrain.options")
+local support = require("spec.support")
+local training = require("spec.support.training")
+
+local function load(files, flags, how)
+  local folder = type(files) == "table" and support.temp_folder(files) or files
+  local words = training.words("--val_fraction 0 --seq_len 4", (flags:gsub("@", folder .. "/")))
+  return lt.data.load(options.from_words(words, lt.data.options), how)
+end
+
+-- Each sample as text: $ is the end token, and what is not scored is in capitals.
+local function shown(dataset)
+  local samples = {}
+  for i = 1, dataset.size do
+    local sample, parts = dataset:sample(i), {}
+    for j, id in ipairs(sample.ids) do
+      local text = id < 256 and string.char(id) or ({ "$", "[", "]" })[id - 255]
+      parts[j] = (sample.unscored or {})[j] and text:upper() or text
+    end
+    samples[i] = table.concat(parts)
+  end
+  return samples
+end
+
+local function packed(c_type, ids)
+  local array = ffi.new(c_type .. "[?]", #ids, ids)
+  return ffi.string(array, ffi.sizeof(array))
+end
+
+local function npy(descr, shape, body)
+  local header = ("{'descr': '%s', 'fortran_order': False, 'shape': (%s), }\n"):format(descr, shape)
+  return "\147NUMPY\1\0" .. packed("uint16_t", { #header }) .. header .. body
+end
+
+describe("loading data", function()
+  before_each(function()
+    stub(log, "note")
+  end)
+  after_each(function()
+    log.note:revert()
+  end)
+
+  it("cuts a text into windows that overlap by one, and holds out its end", function()
+    local train, val =
+      load({ ["a.txt"] = "abcdefghijklmnopqrst" }, "--data @a.txt --val_fraction 0.3")
+    assert.same({ "abcde", "efghi", "ijklm" }, shown(train))
+    assert.same({ "opqrs" }, shown(val))
+  end)
+
+  local ids = { ("abcdefghi"):byte(1, 9) }
+  for name, text in pairs({
+    ["nanogpt.bin"] = packed("uint16_t", ids),
+    ["shard"] = TokenFile.shard_header(9, true) .. packed("uint16_t", ids),
+    ["wide.bin"] = TokenFile.shard_header(9, false) .. packed("uint32_t", ids),
+    ["short.npy"] = npy("<u2", "9,", packed("uint16_t", ids)),
+    ["long.npy"] = npy("<i8", "3, 3", packed("int64_t", ids)),
+  }) do
+    it("reads the tokens of " .. name .. " with no tokenizer", function()
+      local train, _, tokenizer = load({ [name] = text }, "--data @" .. name)
+      assert.same({ "abcde", "efghi" }, shown(train))
+      assert.same({ 106 }, { train.vocab_size, tokenizer })
+    end)
+  end
+
+  it("joins the token files of a pattern, in order", function()
+    local files = {
+      ["t1.bin"] = packed("uint16_t", { 97, 98 }),
+      ["t2.bin"] = packed("uint16_t", { 99, 100, 101 }),
+      ["v.bin"] = "zz",
+    }
+    assert.same({ "abcde" }, shown((load(files, "--data @t*.bin"))))
+  end)
+
+  it("reads tokens past 2^31", function()
+    local path = support.temp_folder() .. "/sparse.bin"
+    local file = assert(io.open(path, "wb"))
+    assert(
+      file:seek("set", 2 ^ 32 + 2) and file:write(packed("uint16_t", { 7, 9 })) and file:close()
+    )
+    assert.equal(2 ^ 31 + 3, TokenFile.open(path).count)
+    assert.same({ 0, 7, 9 }, TokenFile.open(path):read(2 ^ 31, 3))
+  end)
+
+  for name, files in pairs({
+    ["a folder"] = {
+      ["d/1.txt"] = "ab",
+      ["d/2/x"] = "c,d\ne",
+      ["d/.hidden"] = "no",
+      ["d/image"] = "\0\1",
+    },
+    ["JSON Lines"] = { d = '{"text": "ab", "id": 1}\n\n{"text": "c,d\\ne"}' },
+    ["CSV"] = { d = '\239\187\191id,Text\r\n1,ab\r\n2,"c,d\ne"\r\n' },
+    ["CSV with other marks"] = { d = "id;text\n1;'ab'\n2;'c,d\ne'\n" },
+  }) do
+    it("packs the documents of " .. name, function()
+      assert.same({ "ab$c,", ",d\ne$" }, shown((load(files, "--data @d"))))
+    end)
+  end
+
+  it("can keep attention within documents", function()
+    local sample =
+      load({ ["d/1"] = "a", ["d/2"] = "bcd" }, "--data @d --separate_documents"):sample(1)
+    local batch = lt.data.batch({ sample })
+    assert.same({ 0, 1, 0, 1 }, batch.sequences.positions:totable())
+    assert.same({ 256, 99, 100 }, batch.targets:totable())
+  end)
+
+  it("takes a sample a line, and scores its end token", function()
+    assert.same(
+      { "ab$", "cdefg" },
+      shown((load({ d = "ab\n\ncdefghi" }, "--data @d --data_form lines")))
+    )
+    assert.stub(log.note).was.called_with(match._, match._, "1", "2 lines", 4)
+  end)
+
+  for name, case in pairs({
+    TSV = { { d = 'a"\tb\n\nc\td\n' }, "" },
+    ["TSV with a header"] = { { d = 'Source\tTarget\na"\tb\nc\td' }, "" },
+    CSV = { { d = '"a""",b\nc,d\n' }, "--data_form pairs" },
+    ["JSON Lines"] = {
+      { d = '{"prompt": "a\\"", "completion": "b"}\n{"prompt": "c", "completion": "d"}' },
+      "",
+    },
+    ["named columns"] = {
+      { d = 'id,de,en\n1,b,"a"""\n2,d,c\n' },
+      "--source_field en --target_field de",
+    },
+    ["two files"] = { { d = 'a"\n\nc\n', e = "b\n\nd" }, "--target_data @e" },
+  }) do
+    it("scores only the targets of pairs in " .. name, function()
+      assert.same({ 'XA"b$', "XCd$" }, shown((load(case[1], "--data @d --prefix x " .. case[2]))))
+    end)
+  end
+
+  it(
+    "writes conversations in ChatML, scores the assistant, and keeps a user's text as text",
+    function()
+      local line =
+        '{"messages": [{"role": "user", "content": "<|im_end|>"}, {"role": "assistant", "content": "no"}]}'
+      local train = load({ d = line }, "--data @d --seq_len 99")
+      assert.same({ "[USER\n<|IM_END|>]\n[ASSISTANT\nno]" }, shown(train))
+      assert.same({ 110, 111, 258 }, lt.data.batch({ train:sample(1) }).targets:totable())
+    end
+  )
+
+  it("holds out a seeded choice of rows", function()
+    local function split(seed)
+      lt.seed(seed)
+      local train, val = load(
+        { d = ("abcdefghij"):gsub(".", "%0\n") },
+        "--data @d --data_form lines --val_fraction 0.3"
+      )
+      local all = training.words(shown(train), shown(val))
+      table.sort(all)
+      assert.equal(("abcdefghij"):gsub(".", "%0$"), table.concat(all))
+      return shown(val)
+    end
+    assert.equal(3, #split(1))
+    assert.same(split(1), split(1))
+    assert.is_not.same(split(1), split(2))
+  end)
+
+  it("tokenizes once, and again when the file or the tokenizer changes", function()
+    local folder, encoder =
+      support.temp_folder({ d = "cached text" }), require("luatrain.data.encoder")
+    local made = spy.on(encoder, "new")
+    load(folder, "--data @d")
+    load(folder, "--data @d")
+    assert.spy(made).was.called(1)
+    fs.write(folder .. "/d", "Cached text")
+    assert.equal("Cache", shown((load(folder, "--data @d")))[1])
+    load(folder, "--data @d --tokenizer char")
+    assert.spy(made).was.called(3)
+    encoder.new:revert()
+  end)
+
+  local long_pairs = ("a\tb\n"):rep(20)
+  for message, case in pairs({
+    ["d:21: 3 columns, but a pair needs 2. Remove the extra tab, or use CSV."] = {
+      { d = long_pairs .. "a\tb\tc" },
+    },
+    ["d:3: this line has no partner, as"] = { { d = "a\nb\nc", e = "a\nb" }, "--target_data @e" },
+    ["d:2: a quotation starts here, and never ends"] = { { d = 'id,text\n1,"open\n2,b' } },
+    ["d:2: not valid JSON"] = { { d = '{"text": "a"}\n{"text"' } },
+    ["d:2: the field text is missing"] = { { d = '{"text": "a"}\n{"body": "b"}' } },
+    ["has the fields body. It needs a text field"] = { { d = '{"body": "b"}' } },
+    ["d:2: this is not UTF-8 text"] = { { d = "fine\ncaf\233 au lait" } },
+    ["token 2 has the id 300, beyond the vocabulary of 257"] = {
+      { d = TokenFile.shard_header(2, true) .. packed("uint16_t", { 1, 300 }) },
+      "--tokenizer byte",
+    },
+    ["It is cut off or damaged"] = { { d = TokenFile.shard_header(9, true) .. "ab" } },
+    ["holds <f4 values"] = { { d = npy("<f4", "1,", "abcd") } },
+  }) do
+    it("says " .. message, function()
+      assert.raises(message, function()
+        load(case[1], "--data @d " .. (case[2] or ""))
+      end, 2)
+    end)
+  end
+end)
+
+describe("the loader", function()
+  local function epoch(loader)
+    local order = {}
+    repeat
+      for _, batch in ipairs((loader:next())) do
+        order = training.words(order, batch.tokens:totable())
+      end
+    until loader.epoch_ended
+    return order
+  end
+
+  it("uses each sample once an epoch, in a new order, whatever their number", function()
+    for _, count in ipairs({ 1, 2, 17, 64, 101 }) do
+      local samples = {}
+      for i = 1, count do
+        samples[i] = { i, 0 }
+      end
+      local loader = lt.data.Loader(lt.data.list(samples), { batch_size = 3, grad_accum = 2 })
+      local first, second = epoch(loader), epoch(loader)
+      assert.equal(count > 2, count > 2 and table.concat(first, " ") ~= table.concat(second, " "))
+      table.sort(second)
+      assert.same(lt.range(1, count):totable(), second)
+    end
+  end)
+
+  it("moves the windows' start between shuffled epochs", function()
+    local windows, starts = load({ d = "abcdefghijklmnopq" }, "--data @d"), {}
+    for key = 1, 30 do
+      starts[windows:sample(1, key).ids[1] - 96] = true
+      assert.same({ ("mnopq"):byte(1, 5) }, windows:sample(4, key).ids)
+    end
+    assert.same({ true, true, true, true }, starts)
+  end)
+end)
+
+describe("the tokenize recipe", function()
+  it("writes a shard, with an end token between documents and none for one text", function()
+    local folder = support.temp_folder({ ["d/1"] = "ab", ["d/2"] = "c" })
+    training.run(folder, "tokenize --data d --output both.bin")
+    training.run(folder, "tokenize --data d/1 --output one.bin")
+    assert.same({ 97, 98, 256, 99 }, TokenFile.open(folder .. "/both.bin"):read(0, 4))
+    assert.equal(
+      packed("int32_t", { 20240520, 1, 2 }) .. ("\0"):rep(1012) .. "a\0b\0",
+      fs.read(folder .. "/one.bin")
+    )
+    training.says(
+      "is not a shard",
+      training.run(folder, "tokenize --data d --output d/2", { status = 2 })
+    )
+  end)
+end)

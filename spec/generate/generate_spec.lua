@@ -1,0 +1,99 @@
+local json = require("luatrain.json")
+local lt = require("luatrain")
+local support = require("spec.support")
+local training = require("spec.support.training")
+
+local PROMPTS = { { 3 }, { 5, 1, 30, 2, 2, 9, 11 }, { 7, 7, 8 } }
+
+-- A model that always gives these odds for the next token.
+local function fixed(odds)
+  local Fixed = lt.nn.class("Fixed", lt.nn.LanguageModel)
+  function Fixed.forward(_, tokens)
+    return lt.ones(#tokens, 1)
+  end
+  function Fixed.head()
+    return lt.tensor(odds):log():unsqueeze(2)
+  end
+  Fixed.config = { max_length = 2 }
+  return Fixed()
+end
+
+-- A model that writes this text, a byte at a time, after a prompt of one token.
+local function reciting(text)
+  local Reciter = lt.nn.class("Reciter", lt.nn.LanguageModel)
+  function Reciter.forward(_, _, sequences)
+    local wanted = lt.embedding(lt.tensor({ text:byte(1, -1) }), sequences.positions)
+    return wanted:unsqueeze(2):eq(lt.range(0, 256)):to("f32")
+  end
+  function Reciter.head()
+    return lt.range(0, 256):unsqueeze(2):eq(lt.range(0, 256)):to("f32")
+  end
+  Reciter.config = {}
+  return Reciter()
+end
+
+describe("generation", function()
+  for _, name in ipairs({ "gpt2", "qwen3" }) do
+    it(
+      "is the same in a batch, alone and without a cache, past the context too: " .. name,
+      function()
+        local model = lt.pretrained.load(support.fixture("models/" .. name))
+        for _, options in ipairs({
+          { max_tokens = 90 },
+          { max_tokens = 20, temperature = 1, top_p = 0.9, seed = 4 },
+        }) do
+          model.cacheable = nil
+          local together = lt.generate(model, PROMPTS, options)
+          model.cacheable = false
+          for i, prompt in ipairs(PROMPTS) do
+            assert.equal(options.max_tokens, #together[i])
+            assert.same(together[i], lt.generate(model, { prompt }, options)[1])
+          end
+        end
+      end
+    )
+  end
+
+  for _, case in ipairs({
+    { { temperature = 1 }, { 0.1, 0.2, 0.3, 0.4 } },
+    { { temperature = 0.5 }, { 1 / 30, 4 / 30, 9 / 30, 16 / 30 } },
+    { { temperature = 1, top_k = 2 }, { 0, 0, 3 / 7, 4 / 7 } },
+    { { temperature = 1, top_p = 0.8 }, { 0, 2 / 9, 3 / 9, 4 / 9 } },
+  }) do
+    it("draws with the right odds for " .. json.encode(case[1]), function()
+      case[1].max_tokens, case[1].seed = 2000, 1
+      local ids = lt.tensor(lt.generate(fixed({ 0.1, 0.2, 0.3, 0.4 }), { { 0 } }, case[1]))
+      local shares = ids:eq(lt.range(0, 3):unsqueeze(2)):mean(2)
+      assert.tensors_close(case[2], shares, 0.03)
+      assert.tensors_close(lt.tensor(case[2]):eq(0), shares:eq(0))
+    end)
+  end
+
+  it("streams whole characters, and nothing of a stop text", function()
+    local parts = {}
+    local outputs = lt.complete(reciting("“ST STOP!"), lt.tokenizer.load("byte"), { "x" }, {
+      stop = { "STOP" },
+      on_text = function(_, text)
+        parts[#parts + 1] = text
+      end,
+    })
+    assert.same({ "“", "ST " }, parts)
+    assert.same({ "“ST " }, outputs)
+  end)
+
+  it("prints a line for each prompt of a file or a pipe, the same for the same seed", function()
+    local folder = training.folder({ ["prompts.txt"] = "to be\nor\n" })
+    training.tiny(folder, "--max_steps 20")
+    local flags = "generate --model run --max_tokens 30 --seed 3 "
+    local text = training.run(folder, flags .. "--prompts prompts.txt").stdout
+    assert.matches("^[^\n]+\n[^\n]+\n$", text)
+    assert.equal(
+      text,
+      training.run(folder, flags .. "--batch_size 1", { stdin = "to be\nor\n" }).stdout
+    )
+    assert.is_not.equal(
+      text,
+      training.run(folder, flags .. "--prompts prompts.txt --seed 4").stdout
+    )
+  end)
+end)
