@@ -1,5 +1,5 @@
 std = "luajit"
-max_line_length = 100
+max_line_length = 120 -- stylua keeps to 100, but cannot break a string or an annotation
 self = false
 exclude_files = { "build*/**", "runs/**" }
 

@@ -80,7 +80,8 @@ int main(int argc, char **argv) {
 
     /* OpenMP counted the cores as it was loaded, and would take the new ones for too many. */
     if (cores_take_share()) execv(program.executable, argv);
-    if (!getenv("OMP_NUM_THREADS")) omp_set_num_threads(cores_thread_count());
+    if (!getenv("OMP_NUM_THREADS") && omp_get_proc_bind() == omp_proc_bind_false)
+        omp_set_num_threads(cores_thread_count());
     (void)signal(SIGXFSZ, SIG_IGN); /* a file past its limit is then a failed write */
 
     lua_State *L = luaL_newstate();

@@ -51,7 +51,7 @@ INLINE Vec vec_tanh(Vec x) {
 /* sin(2 pi t), for t from -1/4 to 1/4. */
 INLINE Vec vec_sin_turns(Vec t) {
     Vec x = t * 6.28318531F, z = x * x;
-    Vec p = (z * (-1.0F / 39916800) + 1.0F / 362880) * z - 1.0F / 5040;
+    Vec p = (z * (-1.0F / 39916800.0F) + 1.0F / 362880) * z - 1.0F / 5040;
     return x * (((p * z + 1.0F / 120) * z - 1.0F / 6) * z + 1.0F);
 }
 

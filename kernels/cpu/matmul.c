@@ -106,12 +106,12 @@ static KernelError multiply_in_parts(const MatmulArgs *args) {
 
 #ifdef __x86_64__
 
-/* On AVX2 our own kernel measures faster. Without bf16 instructions the library emulates them. */
+/* Our own kernel measures faster on AVX2, and in bf16 on AMD. On Intel the library may use AMX. */
 static bool suits_onednn(const MatmulArgs *args) {
 #ifdef __AVX512F__
     const int64_t *shape = args->c.shape;
     return shape[1] > STREAMED_ROWS && shape[1] * shape[2] * args->a.shape[2] >= ONEDNN_WORK &&
-           (args->a.dtype == DTYPE_F32 || __builtin_cpu_supports("avx512bf16"));
+           (args->a.dtype == DTYPE_F32 || (HAS_PAIRS && __builtin_cpu_is("intel")));
 #else
     (void)args;
     return false;

@@ -11,6 +11,11 @@ enum { TILE_VECTORS = 4 }; /* of 32 registers */
 #else
 enum { TILE_VECTORS = 2 }; /* of 16 */
 #endif
+#ifdef __AVX512BF16__
+#define HAS_PAIRS true
+#else
+#define HAS_PAIRS false
+#endif
 enum { TILE_ROWS = 6, TILE_COLS = TILE_VECTORS * LANES, CACHE_LINE = 64 };
 
 /* The rows of a or the columns of b, as `lines` of `depth` elements. One stride is 1. */
@@ -88,6 +93,7 @@ typedef struct {
     const float *a; /* read at row * a_row_stride + d * a_depth_stride */
     int64_t a_row_stride, a_depth_stride;
     const float *b; /* a panel: [depth, TILE_COLS] */
+    bool paired;    /* each float of a and b is two bf16, and `depth` counts those pairs */
     float alpha;
     const float *add; /* optional; may be `out` */
     float *out;
@@ -107,5 +113,10 @@ void KERNEL(pack_row_panels)(const Factor *a, float *to, int64_t stride);
 /* to[line / TILE_COLS * stride + d * TILE_COLS + line % TILE_COLS], with zeros up to a whole
  * vector of lines. */
 void KERNEL(pack_col_panels)(const Factor *b, float *to, int64_t stride);
+
+/* The same three for pairs of bf16, where d counts the pairs. They exist only with HAS_PAIRS. */
+void KERNEL(pair_lines)(const Factor *x, float *to, int64_t stride);
+void KERNEL(pair_row_panels)(const Factor *a, float *to, int64_t stride);
+void KERNEL(pair_col_panels)(const Factor *b, float *to, int64_t stride);
 
 #endif

@@ -17,6 +17,18 @@ enum {
     PACKED_FLOATS = BLOCK_FLOATS + BLOCK_COLS / TILE_COLS * PADDING,
 };
 
+/* How many of a factor's elements a packed float holds. The depths above count such floats. */
+static int64_t packing_of(const Factor *x) {
+    return HAS_PAIRS && x->dtype == DTYPE_BF16 ? 2 : 1;
+}
+
+#ifdef __AVX512BF16__
+#define PACK(what, x, to, stride)                                                                  \
+    (packing_of(x) == 2 ? KERNEL(pair_##what) : KERNEL(pack_##what))(x, to, stride)
+#else
+#define PACK(what, x, to, stride) KERNEL(pack_##what)(x, to, stride)
+#endif
+
 /* Fetching ahead ----------------------------------------------------------------------------- */
 
 /* A walk over runs of adjacent bytes, `pace` cache lines at a time. */
@@ -122,16 +134,23 @@ static void multiply_panel(const Block *block, int64_t row, Tile tile, Workspace
 
 /* Makes a strip of a readable as f32 panels, and gives a tile that points at the first. */
 static Tile prepare_strip(const Factor *a, float *buffer) {
-    Tile tile = {.depth = a->depth, .a = buffer, .a_row_stride = BLOCK_DEPTH, .a_depth_stride = 1};
+    int64_t packing = packing_of(a);
+    Tile tile = {.depth = divide_up(a->depth, packing),
+                 .paired = packing == 2,
+                 .a = buffer,
+                 .a_row_stride = BLOCK_DEPTH,
+                 .a_depth_stride = 1};
+    bool whole_pairs = tile.paired && a->depth % 2 == 0 && a->line_stride % 2 == 0 &&
+                       (uintptr_t)a->data % sizeof(float) == 0;
     if (a->depth_stride != 1) {
-        KERNEL(pack_row_panels)(a, buffer, ROW_PANEL);
+        PACK(row_panels, a, buffer, ROW_PANEL);
         tile.a_row_stride = 1;
         tile.a_depth_stride = TILE_ROWS;
-    } else if (a->dtype != DTYPE_F32) {
-        KERNEL(pack_lines)(a, buffer, BLOCK_DEPTH);
+    } else if (a->dtype != DTYPE_F32 && !whole_pairs) {
+        PACK(lines, a, buffer, BLOCK_DEPTH);
     } else {
         tile.a = a->data;
-        tile.a_row_stride = a->line_stride;
+        tile.a_row_stride = a->line_stride / packing;
     }
     return tile;
 }
@@ -141,7 +160,7 @@ static void multiply_block(const Block *block, const Block *next, Workspace *wor
     const Factor *b = &block->product.b;
     int64_t height = a->depth_stride == 1 ? TILE_ROWS : STRIP_ROWS;
     int64_t across = divide_up(b->lines, TILE_COLS);
-    KERNEL(pack_col_panels)(b, work->packed, col_panel_size(b->depth));
+    PACK(col_panels, b, work->packed, col_panel_size(divide_up(b->depth, packing_of(b))));
     work->next_block =
         next ? plan_fetch(next->product.b, divide_up(a->lines, TILE_ROWS) * across) : (Fetch){0};
 
@@ -175,11 +194,11 @@ typedef struct {
 
 /* The depth of a block, which alone decides the rounding, depends on k alone. */
 static Blocking plan_blocks(const Product *product) {
-    int64_t k = max64(product->a.depth, 1);
-    Blocking plan = {.depth = even_piece(k, BLOCK_DEPTH, PADDING)};
+    int64_t k = max64(product->a.depth, 1), packing = packing_of(&product->a);
+    Blocking plan = {.depth = even_piece(k, BLOCK_DEPTH * packing, PADDING * packing)};
     plan.rows = even_piece(product->c.rows, BLOCK_ROWS, STRIP_ROWS);
-    plan.cols =
-        even_piece(product->c.cols, min64(BLOCK_FLOATS / plan.depth, BLOCK_COLS), TILE_COLS);
+    plan.cols = even_piece(product->c.cols, min64(BLOCK_FLOATS * packing / plan.depth, BLOCK_COLS),
+                           TILE_COLS);
     plan.down = divide_up(product->c.rows, plan.rows);
     plan.across = divide_up(product->c.cols, plan.cols);
     plan.deep = divide_up(k, plan.depth);

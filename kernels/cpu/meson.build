@@ -11,6 +11,7 @@ per_isa = files(
   'matmul.c',
   'matmul_blocked.c',
   'matmul_pack.c',
+  'matmul_pairs.c',
   'matmul_streamed.c',
   'matmul_tile.c',
   'norm.c',
@@ -34,9 +35,11 @@ cpu_args = ['-ffp-contract=fast', '-fno-math-errno', '-Wno-psabi']
 
 isas = {'portable': ['-DLANES=4']}
 if host_machine.cpu_family() == 'x86_64'
+  avx512 = ['-DLANES=16', '-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mfma']
   isas += {
     'avx2': ['-DLANES=8', '-mavx2', '-mfma'],
-    'avx512': ['-DLANES=16', '-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mfma'],
+    'avx512': avx512,
+    'avx512bf16': avx512 + ['-mavx512bf16'],
   }
   common += files('matmul_onednn.c')
   cpu_dependencies += cc.find_library('dnnl', has_headers: 'oneapi/dnnl/dnnl.h')

@@ -120,12 +120,16 @@ INLINE Vec vec_load_bf16(const uint16_t *from) {
 #endif
 }
 
-/* Rounds as f32_to_bf16 does. */
+/* Rounds as f32_to_bf16 does, though the instruction for it takes a subnormal as 0. */
 INLINE void vec_store_bf16(uint16_t *to, Vec x) {
+#ifdef __AVX512BF16__
+    VecHalf halves = (VecHalf)_mm512_cvtneps_pbh(x);
+#else
     VecBits bits = (VecBits)x;
     VecBits nan = (VecBits)((VecInt)(bits & 0x7fffffffU) > 0x7f800000);
     bits = (bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16;
     VecHalf halves = __builtin_convertvector((bits & ~nan) | (nan & 0x7fc0U), VecHalf);
+#endif
     memcpy(to, &halves, sizeof halves);
 }
 

@@ -13,20 +13,23 @@ end
 
 ---@param status integer
 ---@param format string
+---@return any never
 local function raise(status, format, ...)
   error(setmetatable({ message = format:format(...), status = status }, Failure), 0)
 end
 
 ---Raises a wrong option or input file. The message names the cause and the cure.
 ---@param format string as for `string.format`; a user's text goes in the arguments
+---@return any never
 function errors.user(format, ...)
-  raise(2, format, ...)
+  return raise(2, format, ...)
 end
 
 ---Raises a failure of the surroundings, such as a full disk.
 ---@param format string
+---@return any never
 function errors.fatal(format, ...)
-  raise(1, format, ...)
+  return raise(1, format, ...)
 end
 
 ---Ends the program with no message. Every rank must call it.

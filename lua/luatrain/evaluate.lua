@@ -18,14 +18,15 @@ local function add_up(model, dataset, options)
     total, tokens = total + model:loss(batch):item() * batch.count, tokens + batch.count
     core.scope_close(mark)
   end
-  return dist.sum(total, tokens)
+  total, tokens = dist.sum(total, tokens)
+  return total, tokens
 end
 
 ---The mean loss of the scored tokens, without dropout. Every rank must call it.
 ---@param model luatrain.LanguageModel
 ---@param dataset luatrain.Dataset
 ---@param options luatrain.EvaluateOptions
----@return { val_loss: number, val_tokens: integer }
+---@return table<string, number> figures `val_loss`, and `val_tokens`, their count
 local function evaluate(model, dataset, options)
   local total, tokens = dist.patiently(model._inferring, model, add_up, model, dataset, options)
   return { val_loss = total / tokens, val_tokens = tokens }

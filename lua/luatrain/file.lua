@@ -8,7 +8,7 @@ local sys = require("luatrain._sys")
 
 ---@class luatrain.File
 ---@field path string
----@field size integer bytes at opening, or written so far
+---@field size integer bytes at opening
 ---@field handle luatrain.NativeFile
 local File = {}
 File.__index = File
@@ -72,8 +72,6 @@ end
 ---@param data string|Tensor
 function File:write(data)
   self:put(self.handle:write(data))
-  local width = type(data) ~= "string" and (data:dtype() == "bf16" and 2 or 4)
-  self.size = self.size + (width and data:numel() * width or #data)
 end
 
 ---Waits until what was written is on the disk, and closes the file.

@@ -85,9 +85,10 @@ function safetensors.read(path)
   header.__metadata__ = nil
   file:close()
   for name, entry in pairs(header) do
-    local span = type(entry) == "table" and entry.data_offsets
-    local count = type(span) == "table" and safetensors.count(entry.shape)
-    if not (count and WIDTHS[entry.dtype] and is_size(span[1]) and is_size(span[2])) then
+    entry = type(entry) == "table" and entry or {}
+    local span = type(entry.data_offsets) == "table" and entry.data_offsets or {}
+    local count = safetensors.count(entry.shape) or -1
+    if not (count >= 0 and WIDTHS[entry.dtype] and is_size(span[1]) and is_size(span[2])) then
       refuse(path, "%s lacks a valid type, shape or place", name)
     elseif span[2] - span[1] ~= count * WIDTHS[entry.dtype] then
       refuse(
@@ -127,7 +128,7 @@ end
 ---@param metadata? table<string, string>
 ---@return luatrain.File
 function safetensors.create(path, entries, metadata)
-  local header, offset = { __metadata__ = metadata or { format = "pt" } }, 0
+  local header, offset = { __metadata__ = metadata or { format = "pt" } }, 0 ---@type table, integer
   for _, entry in ipairs(entries) do
     if header[entry.name] then error("two tensors to be saved are named " .. entry.name, 0) end
     local stop = offset + assert(safetensors.count(entry.shape)) * WIDTHS[entry.dtype]

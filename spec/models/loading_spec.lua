@@ -73,7 +73,7 @@ describe("loading a model", function()
     ["is cut off at byte"] = folder_with(WHOLE:sub(1, -9)),
     ["it has only 3 bytes"] = folder_with("abc"),
     ["its header claims"] = folder_with("\255\255\255\255\255\0\0\0" .. WHOLE:sub(9)),
-    ["its header is not a JSON object"] = folder_with(WHOLE:sub(1, 20) .. "\n}" .. WHOLE:sub(23)),
+    ["its header is not a JSON object"] = folder_with(WHOLE:sub(1, 8) .. "}" .. WHOLE:sub(10)),
     ["ln_f.bias has 48 bytes, but its shape needs 4000"] = folder_with(
       changed("ln_f.bias", "shape", { 1000 })
     ),

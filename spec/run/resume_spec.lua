@@ -20,9 +20,10 @@ local function meddling(folder, code, flags, options)
 end
 
 local function signal_at(step, name, rank)
-  local format =
-    "if step == %d and lt.dist.rank == %d then os.execute('kill -%s ' .. require('luatrain._sys').pid()) end"
-  return format:format(step, rank or 0, name)
+  local number = ({ INT = 2, KILL = 9, USR1 = 10, TERM = 15 })[name]
+  local format = "require('ffi').cdef('int raise(int);') "
+    .. "if step == %d and lt.dist.rank == %d then require('ffi').C.raise(%d) end"
+  return format:format(step, rank or 0, number)
 end
 
 local function checkpoints(folder)

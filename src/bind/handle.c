@@ -209,6 +209,7 @@ static int bind_scope_open(lua_State *L) {
 
 /* Marks a tensor, or those in a table and in the tables within it. `seen` is a stack slot that
  * holds nil until a table is met. */
+/* NOLINTNEXTLINE(misc-no-recursion): at most DEEPEST deep */
 static void spare(lua_State *L, int index, int64_t mark, int seen, int depth) {
     enum { DEEPEST = 16 };
     Handle *handle = to_handle(L, index);

@@ -1,5 +1,4 @@
 /* Keys for the random generator. */
-#define XXH_INLINE_ALL
 #include <xxhash.h>
 
 #include "bind/bind.h"

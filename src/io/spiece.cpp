@@ -6,6 +6,7 @@
 #include <memory>
 #include <sentencepiece_processor.h>
 #include <sentencepiece_trainer.h>
+#include <sstream>
 
 struct Spiece {
     sentencepiece::SentencePieceProcessor processor;
@@ -97,7 +98,11 @@ bool spiece_train(const char *flags, const Text *sentences, size_t count, Text *
     std::string proto;
     bool trained = guarded(error, [&] {
         Sentences iterator(sentences, count);
-        return sentencepiece::SentencePieceTrainer::Train(flags, &iterator, &proto);
+        std::unordered_map<std::string, std::string> settings; /* given as text, they get printed */
+        std::istringstream words(flags);
+        for (std::string word; words >> word;)
+            settings[word.substr(2, word.find('=') - 2)] = word.substr(word.find('=') + 1);
+        return sentencepiece::SentencePieceTrainer::Train(settings, &iterator, &proto);
     });
     if (!trained) return false;
     char *copy = static_cast<char *>(malloc(proto.size() + 1));

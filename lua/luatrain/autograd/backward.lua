@@ -29,7 +29,7 @@ local function trace(last)
     end
     for _, info in ipairs(node._inputs) do
       local source = info and (info.node or info.unit and info.unit.layout)
-      if source and not seen[source] then
+      if info and source and not seen[source] then
         seen[source] = true
         table.insert(info.node and tape or layouts, source)
       end
@@ -112,7 +112,8 @@ local function run_node(node, pending)
       if info and results[i] then
         deliver(pending, info, sum_to(results[i], info.shape, node._op.name))
       end
-      if node._buffers and node._buffers[i] then deliver(pending, info, node._buffers[i]) end
+      local buffer = node._buffers and node._buffers[i]
+      if info and buffer then deliver(pending, info, buffer) end
     end
   end
   node:_release()

@@ -101,7 +101,7 @@ end
 function Context:_take_pending(i)
   local info = self._inputs[i]
   local pending = info and self._pending[info]
-  if not pending then return nil end
+  if not (info and pending) then return nil end
   local taken = core.alias(pending)
   self._pending[info] = nil
   core.release(pending)

@@ -32,8 +32,9 @@ local function ask()
     line = native.read_line("prompt> ")
     if not line then io.write("\n") end
   until line ~= false
-  line = line and line:gsub("\n$", "")
-  if line then native.remember_line(line) end
+  if not line then return nil end
+  line = line:gsub("\n$", "")
+  native.remember_line(line)
   return line
 end
 
@@ -66,11 +67,15 @@ local function write(text)
   io.stdout:flush()
 end
 
+---@class luatrain.Output
+---@field start fun(batch: string[]): function? gives what takes the text as it grows
+---@field finish fun(batch: string[], outputs: string[])
+
 ---One output is printed as it grows. From a file or a pipe of prompts, each output takes one line,
 ---with its line breaks written as \n.
 ---@param opt table
 ---@param translates boolean
----@return { start: fun(batch: string[]): function?, finish: fun(batch: string[], outputs: string[]) }
+---@return luatrain.Output
 function prompts.output(opt, translates)
   local streams = not opt.json and (opt.prompt or not opt.prompts and sys.columns(0))
   local echoes = sys.columns(1) and not translates and not opt.chat

@@ -3,6 +3,14 @@ local Tokenizer = require("luatrain.tokenizer.class")
 local errors = require("luatrain.errors")
 local ffi = require("ffi")
 
+---A text or an id.
+---@class luatrain.Queued
+---@field text? string
+---@field literal? boolean added tokens in it are only text
+---@field id? integer
+---@field unscored? boolean
+---@field ends? boolean a record ends here
+
 ---@class luatrain.Encoder
 ---@field tokens integer written so far
 ---@field records integer
@@ -10,7 +18,7 @@ local ffi = require("ffi")
 ---@field private output luatrain.File
 ---@field private index? luatrain.File gets the token count at each record's end, as int64
 ---@field private narrow boolean
----@field private queue { text: string?, id: integer?, unscored: boolean?, ends: boolean? }[]
+---@field private queue luatrain.Queued[]
 ---@field private bytes integer of text in the queue
 local Encoder = {}
 Encoder.__index = Encoder
@@ -62,7 +70,7 @@ function Encoder:flush()
   self.tokens, self.queue, self.bytes = self.tokens + count, {}, 0
 end
 
----@param item { text: string?, literal: boolean?, id: integer?, unscored: boolean?, ends: boolean? }
+---@param item luatrain.Queued
 function Encoder:add(item)
   self.queue[#self.queue + 1], self.bytes = item, self.bytes + #(item.text or "")
   if item.ends then self.records = self.records + 1 end

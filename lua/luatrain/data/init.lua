@@ -54,7 +54,7 @@ function data.load(opt, how)
 end
 
 ---@param dataset luatrain.Dataset
----@param opt { batch_size: integer, grad_accum: integer?, shuffle: boolean? }
+---@param opt luatrain.LoaderOptions
 ---@return luatrain.Loader
 function data.Loader(dataset, opt)
   return require("luatrain.data.loader").new(dataset, opt)

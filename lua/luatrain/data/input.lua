@@ -64,7 +64,7 @@ end
 ---@return luatrain.Tokenizer
 local function trained(kind, origins, opt)
   local size = kind ~= "char" and (opt.vocab_size or DEFAULT_VOCABULARY) or 0
-  local key = { kind, size, opt.prefix or "" }
+  local key = { kind, size, opt.prefix or "" } ---@type any[]
   for _, origin in ipairs(origins) do
     key[#key + 1] = Corpus.identity(origin, opt)
   end

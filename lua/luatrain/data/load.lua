@@ -15,7 +15,11 @@ local log = require("luatrain.log")
 ---@field start_token? integer makes pairs for an encoder-decoder, whose decoder starts from it
 ---@field shrinks? boolean a text shorter than a window makes one short window
 
----@alias luatrain.Loading { opt: table, how: luatrain.LoadOptions, tokenizer: luatrain.Tokenizer? }
+---@class luatrain.Loading
+---@field opt table
+---@field how luatrain.LoadOptions
+---@field tokenizer? luatrain.Tokenizer
+---@field controls? string[]
 
 local NOUNS = { lines = "line", pairs = "pair", messages = "conversation" }
 
@@ -62,10 +66,10 @@ local function from_tokens(job, files, fraction)
   local tokens, identity, size = Ranges.new(), {}, 1
   for i, file in ipairs(files) do
     local largest = file:largest()
-    if largest.id >= (limit or 2 ^ 24) then
+    if largest.id >= (limit or (2 ^ 24)) then
       local message = "%s: token %.0f has the id %.0f, beyond the vocabulary of %d. "
         .. "Use the tokenizer and the model that the file was made for."
-      errors.user(message, file.path, largest.at, largest.id, limit or 2 ^ 24)
+      errors.user(message, file.path, largest.at, largest.id, limit or (2 ^ 24))
     end
     tokens:add(0, file.count, file)
     identity[i], size = file:fingerprint(), math.max(size, largest.id + 1)
@@ -156,7 +160,7 @@ local function from_text(job, origin, fraction)
     origin.kind
   local how = { closes = kind ~= "text", closes_source = job.how.start_token ~= nil }
   how.prefix = kind == "pairs" and job.opt.prefix or nil
-  local corpus = Corpus.of(origin, tokenizer, how, job.opt)
+  local corpus = Corpus.of(origin, assert(tokenizer), how, job.opt)
   local kept, held = Corpus.split(corpus.records, fraction)
   if NOUNS[kind] then
     return examples(job, origin, corpus, kept), examples(job, origin, corpus, held), corpus.key
@@ -194,7 +198,7 @@ end
 local function read(job, given, fraction)
   local kept, held, identity = (given.files and from_tokens or from_text)(
     job,
-    given.files or given.origin,
+    given.files or given.origin --[[@as any]],
     fraction
   )
   kept.fingerprint = cache.key({ identity, kept.size })

@@ -18,8 +18,14 @@ local random = require("luatrain.random")
 local Loader = {}
 Loader.__index = Loader
 
+---@class luatrain.LoaderOptions
+---@field batch_size integer
+---@field grad_accum? integer
+---@field shuffle? boolean true by default
+---@field global_batch? integer in place of batch_size x grad_accum x ranks
+
 ---@param dataset luatrain.Dataset
----@param opt { batch_size: integer, grad_accum: integer?, shuffle: boolean?, global_batch: integer? }
+---@param opt luatrain.LoaderOptions
 ---@return luatrain.Loader
 function Loader.new(dataset, opt)
   if type(dataset) ~= "table" or not dataset.sample or not (dataset.size and dataset.size > 0) then

@@ -37,7 +37,8 @@ end
 ---@param path string
 ---@return fun(): string?, integer lines without their endings, and their numbers
 function reader.lines(path)
-  local next_part, text, at, number = reader.parts(path), "", 1, 0
+  local next_part, at, number = reader.parts(path), 1, 0
+  local text = "" ---@type string?
   return function()
     local start, bytes = nil, 0
     local stop = text and text:find("\n", at, true)
@@ -50,7 +51,8 @@ function reader.lines(path)
       stop = text and text:find("\n", 1, true)
     end
     if not stop and bytes == 0 then return nil, number end
-    local line = (start and table.concat(start) or "") .. (stop and text:sub(at, stop - 1) or "")
+    local line = (start and table.concat(start) or "")
+      .. (text and text:sub(at, (stop or 0) - 1) or "")
     at, number = (stop or 0) + 1, number + 1
     return line:byte(-1) == 13 and line:sub(1, -2) or line, number
   end

@@ -52,7 +52,7 @@ end
 ---@param rank integer this process's place among them
 ---@return luatrain.Group
 local function new_group(members, rank)
-  local group = { rank = rank, size = #members, start = {} }
+  local group = { rank = rank, size = #members, start = {} } ---@type any
   for _, name in ipairs(COLLECTIVES) do
     local function start(tensor, ...)
       if tensor == group then error(("call %s with a dot, not a colon"):format(name), 2) end

@@ -57,7 +57,7 @@ function Repository:refuse(answer, file)
   end
   local message = "cannot download %s of %s from %s: %s. "
     .. "Check the network and the proxy variables, or give a folder that holds the files."
-  errors.fatal(message, file, self.name, http.endpoint(), answer.problem or "HTTP " .. status)
+  errors.fatal(message, file, self.name, http.endpoint(), answer.problem or ("HTTP " .. status))
 end
 
 ---Finds which commit the name stands for: from the hub, or else from the cache.

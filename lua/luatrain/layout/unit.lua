@@ -89,7 +89,7 @@ end
 ---@return integer length 0 if they do not meet
 ---@return integer inside where that is in the parameter, from 0
 function Unit.overlap(tensor, first, count)
-  local offset = core.info(tensor).offset
+  local offset = core.info(tensor).offset or 0
   local start, stop = math.max(offset, first), math.min(offset + core.numel(tensor), first + count)
   return start - first, math.max(0, stop - start), start - offset
 end

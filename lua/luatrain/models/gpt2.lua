@@ -23,7 +23,7 @@ local STD = 0.02
 ---@param config luatrain.GPT2Config
 ---@param inputs integer
 ---@param outputs integer
----@param settings { std: number, activation: luatrain.Activation? }
+---@param settings luatrain.LinearSettings
 ---@return luatrain.Module
 local function projection(config, inputs, outputs, settings)
   local std, activation = settings.std, settings.activation
@@ -36,7 +36,7 @@ end
 
 ---Each block adds to the residual stream twice, so those weights start smaller.
 ---@param config luatrain.GPT2Config
----@return { std: number }
+---@return luatrain.LinearSettings
 local function residual(config)
   return { std = STD / math.sqrt(2 * config.layers) }
 end
@@ -80,7 +80,7 @@ local Block = nn.class("Block")
 
 ---@param config luatrain.GPT2Config
 function Block:init(config)
-  local width, inner = config.d_model, config.d_ff or 4 * config.d_model
+  local width, inner = config.d_model, config.d_ff or (4 * config.d_model)
   self.ln_1 = nn.LayerNorm(width, config)
   self.attn = Attention(config)
   self.ln_2 = nn.LayerNorm(width, config)

@@ -120,9 +120,12 @@ function Module:freeze(pattern)
 end
 
 ---Turns dropout on, or off with `false`.
+---@generic T: luatrain.Module
+---@param self T
 ---@param on? boolean
----@return self
-function Module:train(on)
+---@return T
+function Module.train(self, on)
+  ---@cast self any
   self.training = on ~= false
   self:_walk(function(value)
     if is_module(value) then value.training = self.training end
@@ -131,9 +134,11 @@ function Module:train(on)
 end
 
 ---Turns dropout off.
----@return self
-function Module:eval()
-  return self:train(false)
+---@generic T: luatrain.Module
+---@param self T
+---@return T
+function Module.eval(self)
+  return Module.train(self, false)
 end
 
 ---Calls `fn` without dropout or recording.
@@ -210,7 +215,7 @@ end
 ---A new kind of module. Define its `init` and `forward`; calling the class makes an instance, and
 ---calling that runs `forward` in a scope.
 ---@param name string
----@param base? table another class
+---@param base? any another class
 ---@return any class
 function Module.class(name, base)
   local class = { _class_name = name or "Module", __call = call, __tostring = summary }

@@ -91,8 +91,16 @@ local function cut_segments(unit, group_of, segments)
     if group and length > 0 then
       local alike = last and last.unit == unit and last.group == group and last.decays == decays
       if not (alike and last.start + last.length == start) then
-        last = { unit = unit, group = group, decays = decays, start = start, length = 0 }
-        last.parameters, last.state, segments[#segments + 1] = {}, {}, last
+        last = {
+          unit = unit,
+          group = group,
+          decays = decays,
+          start = start,
+          length = 0,
+          parameters = {},
+          state = {},
+        }
+        segments[#segments + 1] = last
       end
       last.length = last.length + length
       table.insert(last.parameters, tensor)

@@ -66,12 +66,16 @@ end
 ---Takes what `entry` states, and keeps the rest.
 ---@param entry luatrain.OptionEntry|boolean|number|string
 function Option:amend(entry)
-  if type(entry) ~= "table" then entry = { entry } end
+  if type(entry) ~= "table" then
+    entry = {
+      entry --[[@as any]],
+    }
+  end
   if entry[1] ~= nil or entry.type then self:set_default(entry[1]) end
   self.help = entry[2] or self.help
   for key, value in pairs(entry) do
     if FIELDS[key] then
-      self[key] = value
+      rawset(self, key, value)
     elseif key == "alias" then
       for _, alias in ipairs(type(value) == "table" and value or { value }) do
         table.insert(self.aliases, alias)
@@ -135,7 +139,7 @@ end
 ---@param label? string starts the message; by default the flag
 ---@return boolean|number|string
 function Option:read(raw, label)
-  label = label or "--" .. self.name
+  label = label or ("--" .. self.name)
   local value = convert(self.type, raw)
   if value == nil then
     local shown = type(raw) == "table" and "a list or table" or ("'%s'"):format(tostring(raw))

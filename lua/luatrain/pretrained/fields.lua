@@ -54,7 +54,7 @@ end
 ---@return integer
 function Fields:size(name, default, most)
   local value = self:get(name, default)
-  most = most or 2 ^ 24
+  most = most or (2 ^ 24)
   if type(value) ~= "number" or value % 1 ~= 0 or value < 1 or value > most then
     self:refuse(name, "it must be a whole number from 1 to " .. most)
   end

@@ -16,7 +16,7 @@ local ACTIVATION_NAMES = { gelu = "gelu_new", gelu_erf = "gelu", relu = "relu", 
 ---@type luatrain.Family
 return {
   module = "luatrain.models.gpt2",
-  checksum = "1320be8d6816c1",
+  checksum = "08155406faee98",
 
   read = function(fields)
     fields:only({

@@ -17,7 +17,7 @@ local INDEX, ROWS_AT_ONCE = "model.safetensors.index.json", 4096
 ---@param index string its path
 ---@return string[] paths
 local function shard_paths(find, index)
-  local listing, files, paths = json.read(index), {}, {}
+  local listing, files, paths = json.read(index), {}, {} ---@type any, table, string[]
   for _, file in
     pairs(
       type(listing) == "table" and type(listing.weight_map) == "table" and listing.weight_map

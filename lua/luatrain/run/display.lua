@@ -39,8 +39,8 @@ function Display:training(figures)
     figures.step,
     self.total,
     figures.loss,
-    figures.lr or 0 / 0,
-    figures.grad_norm or 0 / 0,
+    figures.lr or (0 / 0),
+    figures.grad_norm or (0 / 0),
     speed
   )
 end

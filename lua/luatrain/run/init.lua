@@ -104,7 +104,7 @@ end
 ---The steps that are left. Tensors made in one are released when the next starts.
 ---A signal or --stop_after saves and exits between two steps.
 ---@param loader luatrain.Loader
----@return fun(): integer?, luatrain.Batch[] steps their numbers, and this rank's batches
+---@return fun(): integer?, any steps their numbers, and this rank's batches
 function Run:steps(loader)
   if not self._display then error("steps: call run:resume({ model = ..., ... }) first", 0) end
   local mark = core.scope_open()
@@ -146,7 +146,7 @@ end
 ---Takes a step's figures. Call it at every step: it writes a line every --log_every.
 ---@param figures table<string, number|Tensor> `loss` is this rank's share, and the others are whole
 function Run:log(figures)
-  local line = { step = self.step }
+  local line = { step = self.step } ---@type table
   for name, value in pairs(figures) do
     line[name] = core.is_tensor(value) and (value --[[@as Tensor]]):item() or value
   end
@@ -164,7 +164,7 @@ function Run:log(figures)
   end
   if self.step % (self.opt.log_every or 1) == 0 or self.step == 1 or self.step == self._total then
     line.loss, line.tokens_per_s =
-      dist.sum(line.loss or 0 / 0), math.ceil(self._tokens / self._seconds)
+      dist.sum(line.loss or (0 / 0)), math.ceil(self._tokens / self._seconds)
     self._tokens, self._seconds = 0, 0
     if self._metrics then self._metrics:add(line) end
     self._display:training(line)

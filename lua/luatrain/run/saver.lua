@@ -13,7 +13,7 @@ local sorted_names = require("luatrain.options.schema").sorted_names
 
 ---@class luatrain.Saver
 ---@field state luatrain.CheckpointState
----@field private draft string
+---@field package draft string
 ---@field private path string
 ---@field private files table<string, luatrain.File> this rank's, by name
 local Saver = {}
@@ -42,7 +42,7 @@ function Saver:together(fn)
   return results
 end
 
----@private
+---@package
 ---@param objects table<string, any>
 ---@return table<string, { object: string, hash: string }> written by file name
 function Saver:write_tensors(objects)
@@ -65,7 +65,7 @@ function Saver:write_tensors(objects)
 end
 
 ---With these files, a checkpoint serves as --model.
----@private
+---@package
 ---@param objects table<string, any>
 function Saver:describe_model(objects)
   if dist.rank ~= 0 or not (objects.model and objects.model.config) then return end

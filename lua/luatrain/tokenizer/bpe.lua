@@ -89,7 +89,7 @@ function bpe.read_pieces(vocab, path, convert)
     if type(token) ~= "string" or type(id) ~= "number" or id % 1 ~= 0 or id < 0 or id >= 2 ^ 24 then
       errors.user("%s: the vocabulary must map tokens to ids from 0 to 2^24", path)
     end
-    pieces[id + 1], size = convert and convert(token) or token, math.max(size, id + 1)
+    pieces[id + 1], size = convert and convert(tostring(token)) or token, math.max(size, id + 1)
   end
   for i = 1, size do
     pieces[i] = pieces[i] or ""

@@ -1,6 +1,7 @@
 ---Turns text into token ids, which count from 0, and back. A vocabulary does the main work, and
 ---this class adds the tokens that are matched as whole strings.
 local cache = require("luatrain.cache")
+local core = require("luatrain._core")
 local errors = require("luatrain.errors")
 local ffi = require("ffi")
 local utf8 = require("luatrain.utf8")
@@ -221,11 +222,11 @@ end
 ---@param ids integer[]|Tensor
 ---@return string
 function Tokenizer:decode(ids)
-  if type(ids) == "userdata" then ids = ids:reshape(-1):totable() end
-  if type(ids) ~= "table" then error("decode: expected a list of ids, not " .. type(ids), 0) end
+  local list = core.is_tensor(ids) and core.to_list(ids --[[@as Tensor]]) or ids --[[@as integer[] ]]
+  if type(list) ~= "table" then error("decode: expected a list of ids, not " .. type(ids), 0) end
   local stream, parts = self:stream(), {}
-  for i = 1, #ids + 1 do
-    parts[i] = stream(ids[i])
+  for i = 1, #list + 1 do
+    parts[i] = stream(list[i])
   end
   return table.concat(parts)
 end
