@@ -23,11 +23,26 @@ local WORKLOADS = {
     batch = 1,
     length = 1024,
   },
+  t5 = {
+    layers = 6,
+    heads = 8,
+    d_model = 512,
+    vocab_size = 32128,
+    batch = 8,
+    length = 128,
+    dropout = 0.1,
+  },
 }
+local T5 =
+  { head_size = 64, d_ff = 2048, activation = "relu", tied = true, scaled = true, start_token = 0 }
 local WARM_UP = 2
 
 local opt = lt.options({
-  workload = { "char", "the model and batch", choices = { "char", "cot", "gpt2", "gpt2-long" } },
+  workload = {
+    "char",
+    "the model and batch",
+    choices = { "char", "cot", "gpt2", "gpt2-long", "t5" },
+  },
   steps = { 5, "timed, after two warm-up steps", min = 1 },
   batch = { nil, "replaces the workload's samples a step, on all ranks", type = "integer", min = 1 },
   fsdp = { false, "shard weights, gradients and optimizer state" },
@@ -40,13 +55,17 @@ local config = WORKLOADS[opt.workload]
 config.max_length = config.length
 local samples = opt.batch or config.batch
 
-local model = lt.dist.parallel(require("luatrain.models.gpt2")(config), opt)
+local translates = opt.workload == "t5"
+local class = translates and require("luatrain.models.t5") or require("luatrain.models.gpt2")
+local model =
+  lt.dist.parallel(class(translates and setmetatable(T5, { __index = config }) or config), opt)
 local optimizer = lt.optim.AdamW(model:parameters(), { lr = 1e-4 })
 
+---@param count integer
 ---@return integer[]
-local function random_ids()
+local function random_ids(count)
   local ids = {}
-  for i = 1, config.length + 1 do
+  for i = 1, count do
     ids[i] = math.random(config.vocab_size) - 1
   end
   return ids
@@ -55,9 +74,12 @@ end
 local function step()
   local own = {}
   for _ = lt.dist.rank + 1, samples, lt.dist.size do
-    own[#own + 1] = random_ids()
+    own[#own + 1] = {
+      ids = random_ids(config.length + 1),
+      source = translates and random_ids(config.length) or nil,
+    }
   end
-  local batch = lt.data.batch(own)
+  local batch = lt.data.batch(own, { sources = translates })
   batch.weight = #own / samples
   local loss = model:loss(batch)
   loss:backward({ sync = true })

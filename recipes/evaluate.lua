@@ -6,6 +6,8 @@ local unused = { ignored = true }
 local opt = lt.options(
   {
     model = { nil, "a model folder, a run, a checkpoint or a hub name", type = "string" },
+    beams = { 1, "above 1, translate with a beam search", min = 1, max = 1024, alias = "num_beams" },
+    max_tokens = { nil, "in a translation at most", type = "integer", min = 1 },
     arch = { nil, "a Lua file that returns the model's class", type = "string" },
     eval_samples = { 0, "scores only so many samples; 0 for all", min = 0 },
   },
@@ -38,9 +40,13 @@ local how = {
   shrinks = not opt.seq_len,
 }
 opt.seq_len = opt.seq_len or math.min(source.config.max_length or 1024, 1024)
+how.translates = source.config.start_token ~= nil
+if how.translates then opt.data_form = "pairs" end
 local data, _, tokenizer = lt.data.load(opt, how)
 local model = source:model(opt, tokenizer)
 
-local figures = lt.evaluate(model, data, { batch_size = opt.batch_size, limit = opt.eval_samples })
+opt.limit = opt.eval_samples
+local figures = how.translates and lt.translation.evaluate(model, assert(tokenizer), data, opt)
+  or lt.evaluate(model, data, opt)
 figures.perplexity = math.exp(figures.val_loss)
 if lt.dist.rank == 0 then print(json.encode(figures)) end

@@ -43,7 +43,7 @@ original.apply(opt)
 
 local run = lt.Run(opt)
 local source = run:source() -- the model of --model, if that is given
-opt.data = opt.data or lt.data.own_source()
+opt.data = opt.data or lt.data.built_in.source()
 local train, val, tokenizer = lt.data.load(opt, { tokenizer = run:tokenizer(), model = source })
 local loader = lt.data.Loader(train, opt)
 

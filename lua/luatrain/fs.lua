@@ -107,6 +107,18 @@ function fs.write(path, text)
   end
 end
 
+---@param path string
+---@param text string
+function fs.append(path, text)
+  local file, problem = io.open(path, "ab")
+  if file then
+    local _, write_problem = file:write(text)
+    local _, close_problem = file:close()
+    problem = write_problem or close_problem
+  end
+  if problem then errors.fatal("cannot write %s: %s", path, reason(problem)) end
+end
+
 ---Makes a folder and those above it. Other processes may be doing the same.
 ---@param path string
 function fs.mkdirs(path)

@@ -47,6 +47,7 @@ local function public()
     stack = require("luatrain.ops.shape").stack,
     tensor = require("luatrain.tensor.create").tensor,
     tokenizer = require("luatrain.tokenizer"),
+    translation = require("luatrain.translation"),
     where = require("luatrain.ops.elementwise").where,
     zeros = require("luatrain.tensor.create").zeros,
   }

@@ -5,6 +5,7 @@ local core = require("luatrain._core")
 ---@field count integer sequences
 ---@field rows integer
 ---@field longest integer
+---@field reach integer the same, with the rows in a cache
 ---@field sizes integer[] the rows of each sequence
 ---@field starts Tensor i32: the row at which each sequence starts, from 0
 ---@field lengths Tensor i32: `sizes` on the device
@@ -28,7 +29,7 @@ local PLACES_A_SAMPLE = 2 ^ 24
 function Packing.new(sizes, options)
   local samples, past = options and options.samples, options and options.past
   local starts, positions, row_ids = {}, {}, {}
-  local rows, longest, next_id = 0, 0, 0
+  local rows, longest, reach, next_id = 0, 0, 0, 0
   for i, size in ipairs(sizes) do
     local first = past and past[i] or 0
     if not samples or samples[i] ~= samples[i - 1] then
@@ -39,12 +40,13 @@ function Packing.new(sizes, options)
       row_ids[rows + place + 1] = next_id + place
     end
     starts[i], rows, next_id = rows, rows + size, next_id + size
-    longest = math.max(longest, size)
+    longest, reach = math.max(longest, size), math.max(reach, size > 0 and first + size or 0)
   end
   return setmetatable({
     count = #sizes,
     rows = rows,
     longest = longest,
+    reach = reach,
     sizes = sizes,
     starts = core.from_list(starts, "i32"),
     lengths = core.from_list(sizes, "i32"),
@@ -52,6 +54,25 @@ function Packing.new(sizes, options)
     row_ids = core.from_list(row_ids, "i64"),
     calls = {},
   }, Packing)
+end
+
+---A key's position less a query's, for each value of an attention bias, in order.
+---@return integer[]
+function Packing:distances()
+  local distances = {}
+  for distance = 1 - self.reach, self.longest - 1 do
+    distances[#distances + 1] = distance
+  end
+  return distances
+end
+
+---Calls `make` or, while generating, gives what it gave for the first token.
+---@param key any
+---@param make fun(): Tensor ...
+---@return Tensor ...
+function Packing:once(key, make)
+  if self.cache then return self.cache:once(key, make) end
+  return make()
 end
 
 return Packing

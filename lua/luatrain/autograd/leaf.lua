@@ -18,6 +18,7 @@ local core = require("luatrain._core")
 ---@field serial? integer a parameter's place in the order of making
 ---@field origin? integer with its name, keys its initial values
 ---@field source? luatrain.Source where those come from, until it has them
+---@field initial_size? number their root mean square, if they are random
 ---@field rounded? Tensor its bf16 copy
 ---@field rounded_version? integer the version of which that is a copy
 

@@ -4,6 +4,7 @@ local File = require("luatrain.file")
 local Ranges = require("luatrain.data.ranges")
 local TokenFile = require("luatrain.data.token_file")
 local cache = require("luatrain.cache")
+local ffi = require("ffi")
 local format = require("luatrain.format")
 local fs = require("luatrain.fs")
 local log = require("luatrain.log")
@@ -60,6 +61,44 @@ local function write(origin, tokenizer, how, folder)
   return { tokens = encoder.tokens, records = encoder.records, kind = narrow and "u16" or "u32" }
 end
 
+---@param key any
+---@param make fun(folder: string): table
+---@return luatrain.Corpus
+---@return table facts
+local function cached(key, make)
+  local facts, folder = cache.entry("tokens", key, make)
+  return setmetatable({
+    key = cache.key(key),
+    records = facts.records,
+    tokens = TokenFile.new(fs.join(folder, "tokens"), 0, facts.kind, facts.tokens),
+    ends = TokenFile.new(fs.join(folder, "ends"), 0, "i64", facts.records),
+  }, Corpus),
+    facts
+end
+
+---Records that need no tokenizer.
+---@param key any plain: all that they depend on
+---@param each fun(add: fun(ids: integer[])) passes every record to `add`
+---@return luatrain.Corpus
+---@return integer longest
+function Corpus.of_ids(key, each)
+  local corpus, facts = cached({ CACHE_FORMAT, key }, function(folder)
+    local tokens, ends =
+      File.create(fs.join(folder, "tokens")), File.create(fs.join(folder, "ends"))
+    local facts = { tokens = 0, records = 0, longest = 0, kind = "u32" }
+    each(function(ids)
+      facts.tokens, facts.records = facts.tokens + #ids, facts.records + 1
+      facts.longest = math.max(facts.longest, #ids)
+      tokens:write(ffi.string(ffi.new("uint32_t[?]", #ids, ids), 4 * #ids))
+      ends:write(ffi.string(ffi.new("int64_t[1]", facts.tokens), 8))
+    end)
+    tokens:finish()
+    ends:finish()
+    return facts
+  end)
+  return corpus, facts.longest
+end
+
 ---@param origin luatrain.Origin
 ---@param tokenizer luatrain.Tokenizer
 ---@param how luatrain.Encoding
@@ -67,15 +106,9 @@ end
 ---@return luatrain.Corpus
 function Corpus.of(origin, tokenizer, how, opt)
   local key = { Corpus.identity(origin, opt), tokenizer:_fingerprint(), how }
-  local facts, folder = cache.entry("tokens", key, function(into)
+  return (cached(key, function(into)
     return write(origin, tokenizer, how, into)
-  end)
-  return setmetatable({
-    key = cache.key(key),
-    records = facts.records,
-    tokens = TokenFile.new(fs.join(folder, "tokens"), 0, facts.kind, facts.tokens),
-    ends = TokenFile.new(fs.join(folder, "ends"), 0, "i64", facts.records),
-  }, Corpus)
+  end))
 end
 
 ---@param record integer from 0; the count of records gives the end

@@ -5,7 +5,6 @@ local Encoder = require("luatrain.data.encoder")
 ---@field corpus luatrain.Corpus
 ---@field records luatrain.Ranges
 ---@field length integer the most rows that a sequence may have
----@field start? integer the token that a decoder starts from
 local Examples = {}
 Examples.__index = Examples
 

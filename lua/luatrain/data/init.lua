@@ -41,6 +41,7 @@ data.options = {
   shuffle = { true, "a new order each epoch; otherwise, file order", fixed = true },
 }
 
+data.built_in = require("luatrain.data.built_in")
 data.batch = require("luatrain.data.batch")
 
 ---Reads the data that the options name.
@@ -58,11 +59,6 @@ end
 ---@return luatrain.Loader
 function data.Loader(dataset, opt)
   return require("luatrain.data.loader").new(dataset, opt)
-end
-
----@return string folder luatrain's own Lua source: text that is always at hand
-function data.own_source()
-  return require("luatrain.fs").join(require("luatrain.host").root, "lua", "luatrain")
 end
 
 ---A dataset from a list of samples, or of lists of ids.

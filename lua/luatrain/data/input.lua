@@ -20,6 +20,9 @@ local input = {}
 
 local TRAINED, DEFAULT_VOCABULARY = { char = true, bpe = true, sentencepiece = true }, 8000
 
+-- With less text for each token of a vocabulary, most of them are too rare to learn.
+local BYTES_A_TOKEN, FEWEST_TOKENS = 450, 500
+
 ---@param name string a file, a folder or a pattern
 ---@param flag string
 ---@param opt table
@@ -61,9 +64,16 @@ end
 ---@param kind "char"|"bpe"|"sentencepiece"
 ---@param origins luatrain.Origin[]
 ---@param opt table
+---@param most integer
 ---@return luatrain.Tokenizer
-local function trained(kind, origins, opt)
-  local size = kind ~= "char" and (opt.vocab_size or DEFAULT_VOCABULARY) or 0
+local function trained(kind, origins, opt, most)
+  local bytes = 0
+  for _, path in ipairs(origins[1].paths) do
+    bytes = bytes + fs.size(path)
+  end
+  local wanted = kind ~= "char" and (opt.vocab_size or most) or 0
+  local suited = math.max(FEWEST_TOKENS, math.floor(bytes / BYTES_A_TOKEN))
+  local size = opt.vocab_size and wanted or math.min(wanted, suited)
   local key = { kind, size, opt.prefix or "" } ---@type any[]
   for _, origin in ipairs(origins) do
     key[#key + 1] = Corpus.identity(origin, opt)
@@ -74,10 +84,10 @@ local function trained(kind, origins, opt)
     return {}
   end)
   local tokenizer = tokenizers.load(folder)
-  if tokenizer.size < size then
+  if tokenizer.size < wanted then
     log.note(
       "the data has too little text for %d tokens, so the vocabulary has %d",
-      size,
+      wanted,
       tokenizer.size
     )
   end
@@ -94,8 +104,9 @@ end
 ---@param opt table
 ---@param train luatrain.Input
 ---@param val? luatrain.Input
+---@param most? integer the size of a new vocabulary, if the data has enough text for it
 ---@return luatrain.Tokenizer?
-function input.tokenizer(opt, train, val)
+function input.tokenizer(opt, train, val, most)
   local name, other = opt.tokenizer, val and val.origin
   if not TRAINED[name] then
     return (name or train.origin or other) and tokenizers.load(name or "byte") or nil
@@ -103,7 +114,12 @@ function input.tokenizer(opt, train, val)
   if not train.origin then
     errors.user("--tokenizer %s is made from text, but %s holds tokens", name, train.name)
   end
-  return trained(name, { train.origin, name == "char" and other or nil }, opt)
+  return trained(
+    name,
+    { train.origin, name == "char" and other or nil },
+    opt,
+    most or DEFAULT_VOCABULARY
+  )
 end
 
 return input

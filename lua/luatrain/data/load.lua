@@ -12,7 +12,8 @@ local log = require("luatrain.log")
 ---@class luatrain.LoadOptions
 ---@field tokenizer? luatrain.Tokenizer in place of the one that the options name
 ---@field model? luatrain.Pretrained token files must keep within its vocabulary
----@field start_token? integer makes pairs for an encoder-decoder, whose decoder starts from it
+---@field translates? boolean makes pairs for an encoder-decoder
+---@field most_tokens? integer the size of a new vocabulary, if the data has enough text for it
 ---@field shrinks? boolean a text shorter than a window makes one short window
 
 ---@class luatrain.Loading
@@ -57,9 +58,7 @@ end
 ---@param fraction number
 ---@return luatrain.Dataset, luatrain.Dataset, any identity
 local function from_tokens(job, files, fraction)
-  if job.how.start_token then
-    errors.user("%s holds tokens, but this needs pairs", files[1].path)
-  end
+  if job.how.translates then errors.user("%s holds tokens, but this needs pairs", files[1].path) end
   local limit = job.how.model and job.how.model.config.vocab_size
     or job.opt.vocab_size
     or job.tokenizer and job.tokenizer.size
@@ -86,7 +85,7 @@ end
 local function control_tokens(job, origin)
   local names, seen, ids = {}, {}, {}
   for record in origin.records() do
-    local name = ("<%s: %s>"):format(job.opt.control_field, record.label:match("^%s*(.-)%s*$"))
+    local name = ("<%s: %s>"):format(origin.control_field, record.label:match("^%s*(.-)%s*$"))
     if not seen[name] then names[#names + 1] = name end
     seen[name], ids[#ids + 1] = true, name
   end
@@ -118,6 +117,15 @@ local function by_control(corpus, records, controls)
   return streams
 end
 
+---@param job luatrain.Loading
+---@return integer? id from which an encoder-decoder's decoder starts
+local function start_token(job)
+  if not job.how.translates then return nil end
+  if not job.how.model then return job.tokenizer:id("<pad>") or job.tokenizer.eos end
+  return job.how.model.config.start_token
+    or errors.user("%s is a decoder, but this needs a T5", job.how.model.where)
+end
+
 ---@param origin luatrain.Origin
 ---@param records luatrain.Ranges
 ---@return luatrain.Record[]
@@ -137,7 +145,7 @@ end
 ---@param records luatrain.Ranges
 ---@return luatrain.Dataset
 local function examples(job, origin, corpus, records)
-  local dataset = Examples.new(corpus, records, job.opt.seq_len, job.how.start_token)
+  local dataset = Examples.new(corpus, records, job.opt.seq_len, start_token(job))
   local noun, cut = NOUNS[origin.kind], dataset:count_cut()
   dataset.description = format.some(dataset.size, noun)
   function dataset.texts()
@@ -158,7 +166,7 @@ local function from_text(job, origin, fraction)
   local tokenizer, kind =
     job.tokenizer, --[[@as luatrain.Tokenizer]]
     origin.kind
-  local how = { closes = kind ~= "text", closes_source = job.how.start_token ~= nil }
+  local how = { closes = kind ~= "text", closes_source = job.how.translates or false }
   how.prefix = kind == "pairs" and job.opt.prefix or nil
   local corpus = Corpus.of(origin, assert(tokenizer), how, job.opt)
   local kept, held = Corpus.split(corpus.records, fraction)
@@ -187,7 +195,7 @@ local function extend_tokenizer(job, given)
   if not (origin and tokenizer) then return end
   if origin.kind ~= "text" then tokenizer:ensure_eos() end
   if origin.kind == "messages" then tokenizer:add_tokens({ "<|im_start|>", "<|im_end|>" }) end
-  if job.opt.control_field then origin.controls = control_tokens(job, origin) end
+  if origin.control_field then origin.controls = control_tokens(job, origin) end
 end
 
 ---@param job luatrain.Loading
@@ -228,6 +236,9 @@ local function load(opt, how)
   local main = input.open(opt.data, "--data", opt, opt.target_data)
   local other = opt.val_data and input.open(opt.val_data, "--val_data", opt, opt.val_target_data)
   how = how or {}
+  if how.model and how.model.config.start_token and not how.translates then
+    errors.user("%s is an encoder-decoder. Train it with t5_finetune.", how.model.where)
+  end
   if
     how.model
     and (main.origin or other and other.origin)
@@ -239,8 +250,11 @@ local function load(opt, how)
       how.model.where
     )
   end
-  local job =
-    { opt = opt, how = how, tokenizer = how.tokenizer or input.tokenizer(opt, main, other) }
+  local job = {
+    opt = opt,
+    how = how,
+    tokenizer = how.tokenizer or input.tokenizer(opt, main, other, how.most_tokens),
+  }
   extend_tokenizer(job, main)
   extend_tokenizer(job, other)
   local fraction = not other and opt.val_fraction or 0

@@ -11,6 +11,7 @@ local rows = {}
 ---@field separator? string
 ---@field quote? string nil in TSV
 ---@field columns? integer
+---@field titles? string[] the first row
 ---@field has_header? boolean
 
 local SNIFFED_LINES = 100
@@ -107,7 +108,8 @@ function rows.sniff(path, names, wants_table)
   for _, separator in ipairs({ "\t", ",", ";" }) do
     local form, regularity, first = try_separator(lines, separator)
     for column, name in ipairs(first) do
-      name = name:match("^%s*(.-)%s*$"):lower()
+      first[column] = name:match("^%s*(.-)%s*$")
+      form.titles, name = first, first[column]:lower()
       form.fields[name], form.has_header =
         form.fields[name] or column, form.has_header or names[name]
     end

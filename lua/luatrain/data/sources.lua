@@ -17,12 +17,15 @@ local sources = {}
 ---@class luatrain.Origin
 ---@field kind "text"|"documents"|"lines"|"pairs"|"messages"
 ---@field paths string[]
+---@field control_field? string the name of the control column, as the file spells it
 ---@field identity? table what its files hold
 ---@field controls? integer[] each record's control token
 ---@field records fun(): fun(): luatrain.Record? starts a pass over them
 
 local SOURCE_NAMES = { "source", "prompt", "input", "src" }
 local TARGET_NAMES = { "target", "completion", "output", "tgt" }
+local CONTROL_NAMES = { "president", "speaker", "author" }
+local SPEECH_NAMES = { "text", "speech", "transcript", "content" }
 
 ---@param form luatrain.TableForm
 ---@param chosen string?
@@ -45,6 +48,21 @@ local function refuse_fields(path, form, wanted)
   errors.user("%s has %s. It needs %s.", path, has, wanted)
 end
 
+---@param opt table
+---@return table<string, true> names that make a first row a header
+local function header_names(opt)
+  local names = { text = true }
+  for _, list in ipairs({ SOURCE_NAMES, TARGET_NAMES, opt.control_field and CONTROL_NAMES or {} }) do
+    for _, name in ipairs(list) do
+      names[name] = true
+    end
+  end
+  for _, option in ipairs({ "text_field", "source_field", "target_field", "control_field" }) do
+    if opt[option] then names[opt[option]:lower()] = true end
+  end
+  return names
+end
+
 ---@param path string
 ---@param opt table
 ---@return string kind
@@ -52,23 +70,17 @@ end
 ---@return table<string, string|integer> keys of the fields to read
 local function examine(path, opt)
   local wanted = opt.data_form ~= "auto" and opt.data_form or nil
-  local names =
-    { [(opt.text_field or "text"):lower()] = true, [(opt.control_field or "text"):lower()] = true }
-  for _, list in ipairs({ SOURCE_NAMES, TARGET_NAMES, { opt.source_field }, { opt.target_field } }) do
-    for _, name in ipairs(list) do
-      names[name:lower()] = true
-    end
-  end
-  local form = rows.sniff(path, names, wanted == "pairs" or opt.control_field ~= nil)
-  local text = field(form, opt.text_field, { "text" })
+  local control = opt.control_field ~= "auto" and opt.control_field or nil
+  local form = rows.sniff(path, header_names(opt), wanted == "pairs" or control ~= nil)
+  local label = opt.control_field and field(form, control, CONTROL_NAMES)
+  local text = field(form, opt.text_field, label and SPEECH_NAMES or { "text" })
   local source, target =
     field(form, opt.source_field, SOURCE_NAMES), field(form, opt.target_field, TARGET_NAMES)
   local named = opt.source_field or opt.target_field
   if form.columns == 2 and not form.has_header and not named then
     source, target = 1, 2
   end
-  if opt.control_field then
-    local label = field(form, opt.control_field, {})
+  if label or control then
     if not (label and text) then
       refuse_fields(path, form, "the fields that --control_field and --text_field name")
     end
@@ -180,7 +192,9 @@ function sources.open(paths, opt)
   for i, path in ipairs(paths) do
     local own, form, keys = examine(path, opt)
     if own == "text" and #paths > 1 then own = "documents" end
-    if kind and own ~= kind then
+    if kind and not keys.label ~= not readings[1].keys.label then
+      errors.user("only one of %s and %s has the control column", paths[1], path)
+    elseif kind and own ~= kind then
       errors.user(
         "%s holds %s, but %s holds %s. Keep one kind, or give --data_form.",
         paths[1],
@@ -204,7 +218,9 @@ function sources.open(paths, opt)
       end
     end
   end
-  return { kind = kind, paths = paths, records = passes(yield_all) }
+  local label = readings[1].keys.label
+  local control_field = label and (readings[1].form.titles or {})[label] or label
+  return { kind = kind, paths = paths, records = passes(yield_all), control_field = control_field }
 end
 
 ---All the text of some origins, to train a tokenizer on.

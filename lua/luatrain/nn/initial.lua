@@ -3,20 +3,34 @@ local core = require("luatrain._core")
 
 local initial = {}
 
+---The root mean square of each random source.
+---@type table<luatrain.Source, number>
+initial._sizes = setmetatable({}, { __mode = "k" })
+
 ---@param deviation number
 ---@return luatrain.Source
 function initial.normal(deviation)
-  return function(part, first, key)
+  local function source(part, first, key)
     core.random(part, key, first, true, 0, deviation)
   end
+  initial._sizes[source] = deviation
+  return source
 end
 
 ---@param bound number values lie between -bound and bound
 ---@return luatrain.Source
 function initial.uniform(bound)
-  return function(part, first, key)
+  local function source(part, first, key)
     core.random(part, key, first, false, -bound, 2 * bound)
   end
+  initial._sizes[source] = bound / math.sqrt(3)
+  return source
+end
+
+---@param parameter Tensor
+---@return number? size the root mean square that its random initial values have
+function initial.size_of(parameter)
+  return (core.info(parameter) or {}).initial_size
 end
 
 ---@param value number

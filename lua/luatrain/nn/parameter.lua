@@ -81,6 +81,7 @@ function parameter.new(shape, source)
   local info = core.info(autograd.track(tensor))
   serial = serial + 1
   info.name, info.serial, info.origin, info.fill = "", serial, origin or random.model_key(), fill
+  info.initial_size = require("luatrain.nn.initial")._sizes[source or false]
   info.source = source or function(part)
     core.map("copy", part, 0)
   end

@@ -33,7 +33,7 @@ end
 function export.describe(model, tokenizer, dtype)
   local name = stock.identify(model)
   local family = name and stock.family(name)
-  local theirs = family and family.write(model.config)
+  local theirs = family and family.write and family.write(model.config)
   if not theirs then
     local own = { format = Source.FORMAT, family = name, class = model._class_name }
     own.config = json.object(plain(model.config or {}))
@@ -138,6 +138,7 @@ end
 ---@class luatrain.SaveOptions
 ---@field dtype? "f32"|"bf16"
 ---@field rank? integer the one that writes: 0 by default
+---@field model? luatrain.LanguageModel what that rank writes, in place of the others' model
 
 ---@param model luatrain.LanguageModel
 ---@param tokenizer luatrain.Tokenizer?
@@ -145,6 +146,7 @@ end
 ---@param options? luatrain.SaveOptions
 function export.save(model, tokenizer, folder, options)
   local dtype = options and options.dtype or "f32"
+  model = options and options.model or model
   local config, family = export.describe(model, tokenizer, dtype)
   local entries = list_entries(model, family, dtype)
   if dist.rank ~= (options and options.rank or 0) then return write_tensors(nil, entries, dtype) end

@@ -5,10 +5,11 @@ local Fields = require("luatrain.pretrained.fields")
 ---@class luatrain.Family
 ---@field module string its class
 ---@field checksum string of that file's code, to tell an edited one
----@field read fun(fields: luatrain.Fields): table our config
----@field write fun(config: table): table? theirs; nil if they have no such model
----@field own_name fun(stored: string, config: table): string? nil for a buffer to skip
----@field stored_name fun(name: string): string
+---@field read? fun(fields: luatrain.Fields): table our config; absent if they have no such family
+---@field settle? fun(config: table, differ: fun(a: string, b: string): boolean) asks the tensors
+---@field write? fun(config: table): table? theirs; nil if they have no such model
+---@field own_name? fun(stored: string, config: table): string? nil for a buffer to skip
+---@field stored_name? fun(name: string): string
 ---@field fuller? fun(config: table): table? the config whose tensors they expect, as zeros if need be
 
 local ACTIVATION_NAMES = { gelu = "gelu_new", gelu_erf = "gelu", relu = "relu", silu = "silu" }

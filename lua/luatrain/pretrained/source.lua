@@ -98,9 +98,14 @@ end
 ---@return table<string, string> stored the file's name for each of ours
 function Source:match_names(store, config)
   local stored, zeros = {}, {}
+  if config.published and self.family.settle then
+    self.family.settle(config, function(a, b)
+      return weights.differ(store, a, b)
+    end)
+  end
   for _, name in ipairs(require("luatrain.options.schema").sorted_names(store.tensors)) do
     local own = name ---@type string?
-    if self.family then own = self.family.own_name(name, config) end
+    if config.published then own = self.family.own_name(name, config) end
     -- A tied weight may be there under either name, or both.
     if own and not (stored[own] and name:find("lm_head")) then stored[own] = name end
     if own and config.published and config.bias == false and own:find("%.bias$") then

@@ -5,10 +5,10 @@ local parameter = require("luatrain.nn.parameter")
 
 local stock = {}
 
-stock.FAMILIES = { "gpt2", "llama" }
+stock.FAMILIES = { "gpt2", "llama", "t5", "reasoner" }
 
 ---The family of each published `model_type`.
-stock.TYPES = { gpt2 = "gpt2", llama = "llama", qwen2 = "llama", qwen3 = "llama" }
+stock.TYPES = { gpt2 = "gpt2", llama = "llama", qwen2 = "llama", qwen3 = "llama", t5 = "t5" }
 
 ---@param name string
 ---@return luatrain.Family

@@ -111,6 +111,24 @@ function weights.are_zero(store, name)
   end)
 end
 
+---@param store luatrain.TensorStore
+---@param a string
+---@param b string
+---@return boolean different whether both are there, with other values
+function weights.differ(store, a, b)
+  if not (store.tensors[a] and store.tensors[b]) then return false end
+  store:expect(a, store.tensors[b].shape)
+  store:expect(b, store.tensors[b].shape)
+  local count, chunk = require("luatrain.safetensors").count(store.tensors[b].shape), 2 ^ 20
+  for first = 0, count - 1, chunk do
+    local mark, both = core.scope_open(), core.empty({ 2, math.min(chunk, count - first) }, "f32")
+    store:read(a, both[1], first)
+    store:read(b, both[2], first)
+    if core.scope_close(mark, both[1]:ne(both[2]):max():item() > 0) then return true end
+  end
+  return false
+end
+
 ---@param names string[]
 ---@return string
 local function some_of(names)

@@ -25,11 +25,12 @@ local checkpoints = { FORMAT = 1, STATE = "state.json" }
 ---@alias luatrain.Checkpoint { step: integer, path: string, state: luatrain.CheckpointState? }
 
 ---@param run string a run's folder
+---@param prefix? string a pattern for the start of their names
 ---@return luatrain.Checkpoint[] newest first
-function checkpoints.list(run)
+function checkpoints.list(run, prefix)
   local parent, found = fs.join(run, "checkpoints"), {}
   for _, name in ipairs(fs.kind(parent) == "directory" and fs.list(parent) or {}) do
-    local step = tonumber(name:match("^step%-(%d+)$"))
+    local step = tonumber(name:match("^" .. (prefix or "") .. "step%-(%d+)$"))
     if step then found[#found + 1] = { step = step, path = fs.join(parent, name) } end
   end
   table.sort(found, function(a, b)
@@ -154,13 +155,22 @@ function checkpoints.prune(run, keep)
   end
 end
 
+---Keeps the newest few saves of the model alone.
+---@param run string
+---@param keep integer 0 keeps all
+function checkpoints.prune_models(run, keep)
+  for i, saved in ipairs(checkpoints.list(run, "model%-")) do
+    if keep > 0 and i > keep then checkpoints.remove(saved.path) end
+  end
+end
+
 ---Clears what a crash left, and sets aside checkpoints past the step from which the run goes on.
 ---@param run string
 ---@param step integer
 function checkpoints.tidy(run, step)
   local parent = fs.join(run, "checkpoints")
   for _, name in ipairs(fs.kind(parent) == "directory" and fs.list(parent) or {}) do
-    if name:find("^%.step%-%d+%.partial$") then fs.remove_tree(fs.join(parent, name)) end
+    if name:find("^%..*step%-%d+%.partial$") then fs.remove_tree(fs.join(parent, name)) end
   end
   for _, checkpoint in ipairs(checkpoints.list(run)) do
     if checkpoint.step > step then

@@ -207,13 +207,33 @@ function Run:path(name)
   return fs.join(self.folder, name)
 end
 
+---Adds a line to a file, once.
+---@param path string
+---@param line string
+function Run:append(path, line)
+  if dist.rank == 0 then fs.append(path, line .. "\n") end
+end
+
+---Saves the model alone, as checkpoints/model-step-N. A run cannot go on from that.
+---@param how? luatrain.SaveOptions
+function Run:save_model(how)
+  if self._skipped > 0 then return self:save() end -- which says why it does not
+  local path = self:path(("checkpoints/model-step-%d"):format(self.step))
+  require("luatrain.pretrained").save(self._objects.model, self._objects.tokenizer, path, how)
+  if dist.rank == (how and how.rank or 0) then
+    checkpoints.prune_models(self.folder, self.opt.keep or 0)
+  end
+end
+
 ---Writes model/, and marks the run as finished.
-function Run:finish()
+---@param how? luatrain.SaveOptions
+function Run:finish(how)
   self:_commit()
   local model = self._objects.model
   if model and model.config then
-    require("luatrain.pretrained").save(model, self._objects.tokenizer, self:path("model"))
+    require("luatrain.pretrained").save(model, self._objects.tokenizer, self:path("model"), how)
   end
+  dist.patiently(dist.barrier)
   if dist.rank == 0 then folder.set_finished(self.folder, self.step) end
   log.note("finished at step %d; the results are in %s", self.step, self.folder)
 end

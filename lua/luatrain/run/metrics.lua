@@ -1,5 +1,4 @@
 ---A run's figures, in metrics.jsonl and in TensorBoard's file. Only rank 0 has one of these.
-local errors = require("luatrain.errors")
 local fs = require("luatrain.fs")
 local json = require("luatrain.json")
 local sys = require("luatrain._sys")
@@ -11,20 +10,6 @@ local tensorboard = require("luatrain.run.tensorboard")
 ---@field private evaluated? integer the step of the latest evaluation line
 local Metrics = {}
 Metrics.__index = Metrics
-
----@param path string
----@param text string
-local function append(path, text)
-  local file, problem = io.open(path, "ab")
-  if file then
-    local _, write_problem = file:write(text)
-    local _, close_problem = file:close()
-    problem = write_problem or close_problem
-  end
-  if problem then
-    errors.fatal("cannot write %s: %s", path, problem:match("[^:]*$"):gsub("^ ", ""))
-  end
-end
 
 ---@private
 ---@param visit fun(figures: table, line: string)
@@ -65,7 +50,7 @@ function Metrics.open(folder, step)
     files = files + (name:find("^events%.out%.tfevents%.") and 1 or 0)
   end
   self.events = fs.join(folder, ("events.out.tfevents.%d.%06d.luatrain"):format(os.time(), files))
-  append(self.events, tensorboard.start(step + 1))
+  fs.append(self.events, tensorboard.start(step + 1))
   return self
 end
 
@@ -79,8 +64,8 @@ function Metrics:add(figures)
     end
     self.evaluated = figures.step
   end
-  append(self.path, json.encode(figures) .. "\n")
-  append(self.events, tensorboard.scalars(figures))
+  fs.append(self.path, json.encode(figures) .. "\n")
+  fs.append(self.events, tensorboard.scalars(figures))
 end
 
 function Metrics:sync()

@@ -1,0 +1,34 @@
+---Generates for many prompts, with the work shared among the ranks.
+local dist = require("luatrain.dist")
+local generate = require("luatrain.generate")
+
+---Every rank must call it.
+---@param model luatrain.LanguageModel
+---@param count integer
+---@param prompt_at fun(index: integer): integer[]
+---@param options luatrain.GenerateOptions
+---@param batch_size integer
+---@return integer[][] outputs all of them, on every rank
+local function generate_shared(model, count, prompt_at, options, batch_size)
+  local in_step = model._layout and model._layout.shard == "all" -- no rank can run it alone
+  local first = in_step and 1 or math.floor(count * dist.rank / dist.size) + 1
+  local last = in_step and count or math.floor(count * (dist.rank + 1) / dist.size)
+  local own, all = {}, {}
+  for start = first, last, batch_size do
+    local prompts = {}
+    for index = start, math.min(start + batch_size - 1, last) do
+      prompts[#prompts + 1] = prompt_at(index)
+    end
+    for _, output in ipairs(dist.patiently(generate, model, prompts, options)) do
+      own[#own + 1] = output
+    end
+  end
+  for _, outputs in ipairs(in_step and { own } or dist.collect(own)) do
+    for _, output in ipairs(outputs) do
+      all[#all + 1] = output
+    end
+  end
+  return all
+end
+
+return generate_shared

@@ -1,0 +1,64 @@
+---The remaining spellings of the script that recipes/cot.lua mirrors, and its run without data.
+local cot = require("luatrain.cot")
+local fs = require("luatrain.fs")
+local log = require("luatrain.log")
+
+local original = {}
+
+---@type luatrain.OptionGroup
+original.options = {
+  "The original script's options",
+  maxdata = { nil, "samples are packed, so nothing is padded to it", ignored = true },
+  maxans = { nil, "the same", ignored = true },
+  model_path = {
+    nil,
+    "sets --model: a checkpoint whose weights alone are loaded",
+    type = "string",
+    translate = function(path)
+      return { model = path ~= "" and path or nil }
+    end,
+  },
+  write2file = {
+    nil,
+    "sets --no-progress",
+    type = "boolean",
+    translate = function(on)
+      return { progress = not on }
+    end,
+  },
+}
+
+local SMALL_RUN = {
+  chain = true,
+  d_model = 64,
+  layers = 2,
+  dropout = 0,
+  batch_size = 64,
+  epochs = 12,
+  warmup = 1,
+  lr = 5e-3,
+  log_every = 100,
+}
+
+---Without data, makes a small set, and shrinks the options that were not given to suit it.
+---@param opt table
+function original.apply(opt)
+  local given = require("luatrain.options").given(opt)
+  if given.file or fs.kind(opt.file) then return end
+  local task = cot.task(opt.folder)
+  local settings = { train_size = 20000, test_size = 200, seed = 1, using = 8 }
+  settings.length = opt.folder == "arithmetic" and 3 or task.defaults.length
+  settings.number_range = given.num_range and opt.num_range or task.defaults.number_range
+  log.note(
+    "no --file, and no folder %s, so using %d generated samples",
+    opt.file,
+    settings.train_size
+  )
+  opt.file = require("luatrain.cot.generator").cached(task, opt.folder, settings)
+  for name, value in pairs(SMALL_RUN) do
+    if not given[name] then opt[name] = value end
+  end
+  if not given.seq_len then opt.seq_len = 256 end
+end
+
+return original

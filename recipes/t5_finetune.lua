@@ -1,0 +1,87 @@
+-- Fine-tunes a published T5 on pairs, with the defaults of Hugging Face's Trainer.
+-- With no data, it uses four built-in pairs.
+local lt = require("luatrain")
+
+local opt = lt.options(lt.data.options, lt.optim.options, lt.Run.options, {
+  "Fine-tuning",
+  dropout = { nil, "its probability; by default, the model's", type = "number", min = 0, below = 1 },
+  save_only_model = { true, "saves leave out the optimizer; only a stop writes a checkpoint" },
+  transfer_group = { false, "at a save, rank 0 sends the weights to rank 1, which writes them" },
+  beams = { 1, "above 1, translate with a beam search", min = 1, max = 1024 },
+}, {
+  model = { "google-t5/t5-small", alias = "model_name" },
+  data_form = "pairs",
+  seq_len = { alias = "max_length" },
+  batch_size = { 2, alias = "per_device_train_batch_size" },
+  grad_accum = { alias = "gradient_accumulation_steps" },
+  epochs = { 2, alias = "num_train_epochs" },
+  seed = 42,
+  lr = 5e-5,
+  schedule = "linear",
+  weight_decay = { 0, type = "number" },
+  clip = { alias = "max_grad_norm" },
+  log_every = { 500, alias = "logging_steps" },
+  save_every = { 500, alias = "save_steps" },
+  eval_every = 0,
+})
+if opt.transfer_group and (opt.fsdp or lt.dist.size < 2 or not opt.save_only_model) then
+  lt.fail(
+    "--transfer_group needs two or more ranks and --save_only_model, and cannot go with --fsdp"
+  )
+end
+
+local run = lt.Run(opt)
+local source = assert(run:source())
+if not opt.data then -- too few to hold any out, so they are scored themselves
+  opt.data = lt.data.built_in.sentence_pairs()
+  opt.val_data = opt.val_data or opt.data
+end
+local train, val, tokenizer =
+  lt.data.load(opt, { tokenizer = run:tokenizer(), model = source, translates = true })
+---@cast tokenizer luatrain.Tokenizer
+local loader = lt.data.Loader(train, opt)
+local model = lt.dist.parallel(source:model(opt, tokenizer), opt)
+local optimizer = lt.optim.new(model:parameters(), opt)
+local schedule = lt.schedule(opt, run:length(loader), loader.steps_per_epoch)
+run:resume({ model = model, optimizer = optimizer, loader = loader, tokenizer = tokenizer })
+
+local partners = opt.transfer_group and lt.dist.group({ 0, 1 })
+local held = partners and partners.rank == 1 and getmetatable(model)(model.config)
+
+---@return luatrain.SaveOptions? how for the save that follows
+local function transfer()
+  if not opt.transfer_group then return nil end
+  for _, parameter in ipairs(partners and (held or model):parameters() or {}) do
+    local pass = held and partners.receive or partners.send
+    pass(parameter, 1 - partners.rank)
+  end
+  return { rank = 1, model = held or nil }
+end
+
+for step, batches in run:steps(loader) do
+  local loss, lr = 0, schedule(step)
+  for i, batch in ipairs(batches) do
+    local part = model:loss(batch, opt.label_smoothing)
+    part:backward({ sync = i == #batches })
+    loss = part:detach() + loss
+  end
+  local norm = optimizer:clip(opt.clip)
+  optimizer:step(lr)
+  run:log({ loss = loss, grad_norm = norm, lr = lr })
+
+  if val and run:every(opt.eval_every) then
+    run:log_eval(lt.evaluate(model, val, { batch_size = opt.batch_size, limit = opt.eval_samples }))
+  end
+  if run:every(opt.save_every) and opt.save_only_model then
+    run:save_model(transfer())
+  elseif run:every(opt.save_every) then
+    run:save()
+  end
+end
+
+if val then
+  local figures, translations = lt.translation.evaluate(model, tokenizer, val, opt)
+  run:log_eval(figures)
+  run:print(lt.translation.report(figures, translations))
+end
+run:finish(transfer())
