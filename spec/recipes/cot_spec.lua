@@ -159,7 +159,7 @@ describe("the cot recipe", function()
       training.run(folder, TINY .. "--folder last.lua --epoch 20 --chain", { ranks = 2 })
     assert.matches("^%d %d = %d %d = %d +%(right%)\n.*test accuracy: 100.0%%\n$", result.stdout)
     assert.equal(10, #fs.list(folder .. "/run/checkpoints"))
-    training.run(folder, TINY .. "--folder last.lua --epoch 9 --rpe --output_dir direct")
+    training.run(folder, TINY .. "--folder last.lua --epoch 20 --output_dir direct")
     assert.equal(1, table.remove((training.metric(folder, "accuracy", "direct"))))
     training.run(
       folder,

@@ -21,6 +21,7 @@ local sys = require("luatrain._sys")
 ---@field package _display luatrain.Display
 ---@field package _saver? luatrain.Saver the save that is waiting for the disk
 ---@field package _saved integer the step of the latest save
+---@field package _saved_sound boolean whether that step was finite, so that older saves may go
 ---@field package _val_loss? { step: integer, value: number }
 ---@field package _losses number[] this rank's sum, and the count of steps
 ---@field package _skipped integer the latest steps in a row that were not finite
@@ -53,7 +54,7 @@ function Run:_commit()
   dist.patiently(saver.commit, saver, function()
     self._metrics:sync()
   end)
-  if dist.rank == 0 and self._skipped == 0 then
+  if dist.rank == 0 and self._saved_sound then
     dist.patiently(checkpoints.prune, self.folder, self.opt.keep or 0)
   end
 end
@@ -63,7 +64,7 @@ function Run:_write()
   if self._saved == self.step then return end
   self:_commit()
   local loader, judged = self._objects.loader, self._val_loss
-  self._saved = self.step
+  self._saved, self._saved_sound = self.step, self._skipped == 0
   self._saver = dist.patiently(Saver.start, self.folder, {
     step = self.step,
     recipe = self._recipe,

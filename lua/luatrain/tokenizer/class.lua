@@ -14,6 +14,7 @@ local utf8 = require("luatrain.utf8")
 ---@field piece fun(id: integer): string
 ---@field id fun(token: string): integer?
 ---@field cuts "anywhere"|"lines"|"spaces"|nil where a text can be cut without changing its ids
+---@field part_bytes? integer how long the parts of a long text are
 ---@field leading_space? boolean it puts a space before a text, which decoding takes away
 
 ---@class luatrain.AddedToken
@@ -118,9 +119,9 @@ end
 ---@param parts string[] gets the text, in parts
 ---@param plan (string|true)[] gets a `true` for each
 function Tokenizer:plan_text(text, parts, plan)
-  local done = 0
-  for goal = PART_BYTES, #text - PART_BYTES / 2, PART_BYTES do
-    local cut = self:_safe_cut(text, goal - 4096, goal)
+  local done, size = 0, self._vocabulary.part_bytes or PART_BYTES
+  for goal = size, #text - size / 2, size do
+    local cut = self:_safe_cut(text, goal - math.min(4096, size / 2), goal)
     if cut then
       parts[#parts + 1], plan[#plan + 1], done = text:sub(done + 1, cut), true, cut
     end

@@ -27,6 +27,7 @@ function sentencepiece.vocabulary(model, path)
     size = size,
     identity = core.key(model),
     cuts = "spaces",
+    part_bytes = 256, -- the library adds up scores in f32, which goes wrong on a long text
     leading_space = true,
     encode = function(texts)
       local packed, problem = engine:encode(texts)
