@@ -116,6 +116,10 @@ local function quote(text)
   return '"' .. text:gsub('[%z\1-\31"\\]', ESCAPES) .. '"'
 end
 
+---@class luatrain.JsonOptions
+---@field indent? boolean one item a line; otherwise all are on one
+---@field is_float? fun(key: string): any whether a whole number gets ".0", for readers that care
+
 local SMALLEST_NORMAL = 2 ^ -1022
 
 ---@param number number
@@ -146,10 +150,11 @@ local function object_keys(value)
 end
 
 ---@param value any
----@param indent boolean?
+---@param options luatrain.JsonOptions
 ---@param depth integer
 ---@return string
-local function encode(value, indent, depth)
+local function encode(value, options, depth)
+  local indent = options.indent
   if value == nil or value == json.null then return "null" end
   if type(value) == "string" then return quote(value) end
   if type(value) == "number" then return encode_number(value) end
@@ -160,7 +165,12 @@ local function encode(value, indent, depth)
   local keys, items = object_keys(value), {}
   for i = 1, #(keys or value) do
     local label = keys and quote(keys[i]) .. (indent and ": " or ":") or ""
-    items[i] = label .. encode(value[keys and keys[i] or i], indent, depth + 1)
+    local text = encode(value[keys and keys[i] or i], options, depth + 1)
+    local is_float = keys
+      and options.is_float
+      and text:find("^%-?%d+$")
+      and options.is_float(keys[i])
+    items[i] = label .. text .. (is_float and ".0" or "")
   end
   local outer = indent and #items > 0 and "\n" .. ("  "):rep(depth) or ""
   local inner = outer == "" and "" or outer .. "  "
@@ -170,10 +180,10 @@ end
 
 ---Keys are sorted, and a number that is not finite becomes null.
 ---@param value any
----@param options? { indent: boolean } with `indent`, one item a line; otherwise all on one
+---@param options? luatrain.JsonOptions
 ---@return string
 function json.encode(value, options)
-  return encode(value, options and options.indent, 0)
+  return encode(value, options or {}, 0)
 end
 
 return json

@@ -38,6 +38,12 @@ describe("T5", function()
       local model, copy = lt.pretrained.load(folder), support.temp_folder() .. "/copy"
       lt.pretrained.save(model, nil, copy)
       local config = json.read(copy .. "/config.json")
+      assert.matches(
+        '"initializer_factor": 1.0,',
+        require("luatrain.fs").read(copy .. "/config.json"),
+        1,
+        true
+      )
       assert.same(
         { "t5", tied, tied },
         { config.model_type, config.tie_word_embeddings, config.scale_decoder_outputs }

@@ -10,6 +10,9 @@ local stock = require("luatrain.pretrained.stock")
 
 local export = {}
 
+local FLOAT_ENDINGS =
+  { dropout = true, pdrop = true, eps = true, epsilon = true, factor = true, theta = true }
+
 ---@param value any
 ---@return any copy without what JSON cannot hold
 local function plain(value)
@@ -53,11 +56,22 @@ function export.describe(model, tokenizer, dtype)
   return config, family
 end
 
+---Lua cannot tell 1 from 1.0, but `transformers` refuses the first for a field that is a float.
+---@param key string
+---@return boolean
+local function is_float(key)
+  local ending = key:match("[^_]*$")
+  return FLOAT_ENDINGS[ending] or key == "dropout_rate" or Source.float_fields[key] or false
+end
+
 ---@param folder string
 ---@param config table
 ---@param tokenizer luatrain.Tokenizer?
 function export.write_description(folder, config, tokenizer)
-  fs.write(fs.join(folder, "config.json"), json.encode(config, { indent = true }) .. "\n")
+  fs.write(
+    fs.join(folder, "config.json"),
+    json.encode(config, { indent = true, is_float = is_float }) .. "\n"
+  )
   if tokenizer then tokenizer:save(folder) end
 end
 

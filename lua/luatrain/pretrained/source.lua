@@ -19,6 +19,10 @@ Source.__index = Source
 
 Source.FORMAT = 1
 
+---The fields that a published config wrote with a decimal point.
+---@type table<string, true>
+Source.float_fields = {}
+
 ---The options that a stored model decides.
 local SHAPE_OPTIONS = { "layers", "heads", "d_model", "bias" }
 
@@ -61,6 +65,9 @@ function Source.open(name)
   end
   self.config = self.family.read(fields)
   self.config.published = values
+  for key in require("luatrain.fs").read(path):gmatch('"([%w_]+)"%s*:%s*%-?%d+%.%d') do
+    Source.float_fields[key] = true
+  end
   return self
 end
 
