@@ -33,18 +33,48 @@ data_from_bin = run_command('realpath', '--canonicalize-missing', '--no-symlinks
   get_option('prefix') / get_option('bindir'), get_option('prefix') / data_dir,
   check: true,
 ).stdout().strip()
+module_dir = get_option('libdir') / 'luatrain'
+modules_from_bin = run_command('realpath', '--canonicalize-missing', '--no-symlinks', '--relative-to',
+  get_option('prefix') / get_option('bindir'), get_option('prefix') / module_dir,
+  check: true,
+).stdout().strip()
 run_command('ln', '--symbolic', '--relative', '--force', '--no-target-directory',
   meson.project_source_root() / 'lua', meson.project_build_root() / 'lua',
   check: true,
 )
 
 executable('luatrain', sources,
-  c_args: '-DLUATRAIN_DATA_FROM_BIN="@0@"'.format(data_from_bin),
+  c_args: [
+    '-DLUATRAIN_DATA_FROM_BIN="@0@"'.format(data_from_bin),
+    '-DLUATRAIN_MODULES_FROM_BIN="@0@"'.format(modules_from_bin),
+  ],
   include_directories: root,
   dependencies: dependencies,
   link_whole: cpu_backend,
   export_dynamic: true, # Lua's C modules find the interpreter here
   install: true,
 )
+
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
+if nvcc.found()
+  fs = import('fs')
+  subdir('kernels/cuda')
+  foreach name, link : cuda_links # here, so that they lie beside the program
+    custom_target(
+      input: link[0],
+      output: 'luatrain-@0@.so'.format(name),
+      command: [
+        nvcc, '-shared', '-cudart', 'shared', '-Wno-deprecated-gpu-targets', '-o', '@OUTPUT@', '@INPUT@',
+        link[1], '-Xlinker', '--no-undefined,-rpath=' + cuda_home / 'lib64',
+      ],
+      install: true,
+      install_dir: module_dir,
+    )
+  endforeach
+  if cuda_links.has_key('nccl')
+    subdir('spec/cuda/emulator')
+  endif
+endif
+
 install_subdir('lua', install_dir: data_dir)
 install_subdir('recipes', install_dir: data_dir)

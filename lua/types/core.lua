@@ -49,7 +49,11 @@
 ---@field attention fun(q: Tensor, k: Tensor, v: Tensor, settings: table): Tensor, Tensor
 ---@field attention_backward fun(q: Tensor, k: Tensor, v: Tensor, settings: table, ...: Tensor?)
 ---@field rotary fun(x: Tensor, positions: Tensor, frequencies: Tensor, inverse: boolean): Tensor
----@field describe_device fun(name?: string): string, string, boolean
+---@field describe_device fun(name?: string): string, string, boolean, integer
+---@field gpu_count fun(): integer?, string?
+---@field gpu_libraries fun(): string?, string?
+---@field gpu_open fun(index: integer): boolean, string?
+---@field gpu_set fun(setting: "tf32"|"tiled_attention", on: boolean)
 ---@field use_device fun(name: string)
 ---@field synchronize fun(name?: string)
 ---@field isas fun(): string[]

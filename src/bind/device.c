@@ -3,6 +3,7 @@
 
 #include "bind/check.h"
 #include "bind/core.h"
+#include "core/gpu.h"
 #include "kernels/cpu/isa.h"
 
 enum { MAX_THREADS = 1024 };
@@ -12,13 +13,54 @@ static void set_number(lua_State *L, const char *name, double value) {
     lua_setfield(L, -2, name);
 }
 
-/* describe_device(name?) -> name, variant, fast_bf16 */
+/* describe_device(name?) -> name, variant, fast_bf16, a GPU's free bytes at the start */
 static int bind_describe_device(lua_State *L) {
     const Device *device = check_device(L, 1);
     lua_pushstring(L, device->name);
     lua_pushstring(L, device->variant);
     lua_pushboolean(L, device->fast_bf16);
-    return 3;
+    lua_pushnumber(L, (double)device->free_bytes);
+    return 4;
+}
+
+/* gpu_count() -> count, or nil and the reason */
+static int bind_gpu_count(lua_State *L) {
+    Error error;
+    int count = 0;
+    const CudaModule *cuda = gpu_cuda(&error);
+    KernelError failure = cuda ? cuda->count(&count) : NULL;
+    if (failure) error_set(&error, "%s", failure);
+    if (!cuda || failure) return bind_failure(L, &error);
+    lua_pushinteger(L, count);
+    return 1;
+}
+
+/* gpu_libraries() -> what the GPU module was built with, or nil and the reason */
+static int bind_gpu_libraries(lua_State *L) {
+    Error error;
+    const CudaModule *cuda = gpu_cuda(&error);
+    if (!cuda) return bind_failure(L, &error);
+    lua_pushfstring(L, "%s%s", cuda->libraries, gpu_nccl(&error) ? ", NCCL" : "");
+    return 1;
+}
+
+/* gpu_open(index) -> true, or nil and the reason */
+static int bind_gpu_open(lua_State *L) {
+    Error error;
+    if (!device_open_gpu((int)check_integer(L, 1, "the index", 0, INT32_MAX), &error))
+        return bind_failure(L, &error);
+    lua_pushboolean(L, true);
+    return 1;
+}
+
+/* gpu_set("tf32"|"tiled_attention", on) */
+static int bind_gpu_set(lua_State *L) {
+    static const char *const names[] = {"tf32", "tiled_attention", NULL};
+    Error error;
+    const CudaModule *cuda = gpu_cuda(&error);
+    if (!cuda) bind_error(L, "%s", error.message);
+    cuda->set((GpuSetting)check_choice(L, 1, "the setting", names), lua_toboolean(L, 2));
+    return 0;
 }
 
 /* use_device(name) */
@@ -81,6 +123,10 @@ static int bind_trim(lua_State *L) {
 void bind_devices(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"describe_device", bind_describe_device},
+        {"gpu_count", bind_gpu_count},
+        {"gpu_libraries", bind_gpu_libraries},
+        {"gpu_open", bind_gpu_open},
+        {"gpu_set", bind_gpu_set},
         {"use_device", bind_use_device},
         {"synchronize", bind_synchronize},
         {"isas", bind_isas},

@@ -119,7 +119,6 @@ static int take_off(lua_State *L, const Tensor *whole, const Tensor *part) {
     Transfer *transfer = &flight->transfer;
     if (transfer->group.size == 1) return 1;
     if (whole) {
-        check_on_device(L, whole, device_cpu());
         transfer->dtype = whole->dtype;
         transfer->count = tensor_count(whole);
         transfer->whole = tensor_data(whole);
@@ -127,7 +126,8 @@ static int take_off(lua_State *L, const Tensor *whole, const Tensor *part) {
         transfer->stream = tensor_device(whole)->stream;
     }
     set_in_flight(L, true);
-    flight->collectives = &host_collectives;
+    flight->collectives =
+        whole && tensor_device(whole) != device_cpu() ? &gpu_collectives : &host_collectives;
     flight->pinned[0] = pin(whole);
     flight->pinned[1] = pin(part);
     Error error;

@@ -82,7 +82,7 @@ static void absorb(Block *block, Block *after) {
 
 Block *allocator_take(Allocator *allocator, size_t bytes) {
     Block *block = best_fit(allocator, block_size(bytes));
-    if (!block) return NULL;
+    if (!block || (allocator->unpooled && block->bytes != block_size(bytes))) return NULL;
     bin_remove(allocator, block);
     split(allocator, block, block_size(bytes));
     allocator->used += block->bytes;
@@ -100,6 +100,7 @@ bool allocator_grow(Allocator *allocator, const Backend *backend, size_t bytes) 
     size_t size = allocator->reserved;
     if (size < SMALLEST_SEGMENT) size = SMALLEST_SEGMENT;
     if (size > LARGEST_SHARED_SEGMENT) size = LARGEST_SHARED_SEGMENT;
+    if (allocator->unpooled) size = needed = block_size(bytes);
     char *data = size > needed ? backend->reserve(size) : NULL;
     if (!data) {
         size = needed;

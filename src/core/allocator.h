@@ -20,6 +20,7 @@ typedef struct {
     Block *bins[ALLOCATOR_BINS]; /* free blocks, by the logarithm of their size */
     size_t used, peak, reserved; /* bytes */
     int64_t system_calls;        /* segments ever asked of the back end */
+    bool unpooled; /* each block is a segment of its own, so that a memory checker sees its end */
 } Allocator;
 
 /* A block from the segments already held, or NULL. */

@@ -7,8 +7,9 @@
 
 typedef struct {
     const char *name;
-    const char *variant; /* on the CPU, the instruction set */
+    const char *variant; /* on the CPU, the instruction set; on a GPU, its name */
     bool fast_bf16;
+    size_t free_bytes; /* on a GPU, when it was opened */
     const Backend *backend;
     Stream stream;
     Allocator allocator;
@@ -16,6 +17,9 @@ typedef struct {
 } Device;
 
 Device *device_cpu(void);
+
+/* Makes this GPU the device "cuda". */
+bool device_open_gpu(int index, Error *error);
 
 Device *device_open(const char *name, Error *error);
 

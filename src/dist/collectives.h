@@ -51,6 +51,13 @@ extern const char *const transfer_names[];
 /* For tensors in the host's memory, over MPI. */
 extern const Collectives host_collectives;
 
+/* For tensors on a GPU, over NCCL. */
+extern const Collectives gpu_collectives;
+
+/* Whether NCCL has reported no failure. */
+bool gpu_collectives_check(Error *error);
+void gpu_collectives_stop(void);
+
 /* Moves the host's transfers along. Any thread that holds the world's lock may call it. */
 void host_collectives_advance(void);
 

@@ -236,6 +236,7 @@ static bool wait(Transfer *transfer, Error *error) {
         if (waited > world_time_limit()) fail_late(first_in_lane(transfer), world_time_limit());
         world_unlock();
         rest(now - moved);
+        if (now - moved > 2e-3 && !gpu_collectives_check(error)) return false;
         world_lock();
     }
     return unlock_with_outcome(error);

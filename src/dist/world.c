@@ -142,6 +142,7 @@ bool world_start(Error *error) {
 
 void world_stop(void) {
     if (!state.running) return;
+    gpu_collectives_stop();
     stopping = true;
     pthread_join(background, NULL);
     state.running = false;

@@ -33,7 +33,10 @@ end
 local function print_version()
   local core = require("luatrain._core")
   local _, variant = core.describe_device("cpu")
-  io.write(("luatrain %s\n%s; cpu back end: %s\n"):format(host.version, jit.version, variant))
+  local libraries, problem = core.gpu_libraries()
+  io.write(("luatrain %s, with %s and Open MPI\n"):format(host.version, jit.version))
+  io.write(("cpu: %s, OpenMP%s\n"):format(variant, jit.arch == "x64" and ", oneDNN" or ""))
+  io.write(("cuda: %s\n"):format(libraries or problem))
 end
 
 ---@param words string[] the recipe, and then its options

@@ -7,7 +7,14 @@ local precision = require("luatrain.precision")
 
 local loss = {}
 
-local BLOCK_BYTES, ROUND = 128 * 2 ^ 20, 64
+local ROUND = 64
+
+---A GPU needs taller blocks to hide each one's pass over the head's gradient.
+---@param device string
+---@return integer bytes of logits that are held at once
+function loss.block_bytes(device)
+  return (device == "cpu" and 128 or 1024) * 2 ^ 20
+end
 
 ---@class luatrain.LossOptions
 ---@field smoothing? number label smoothing, as in PyTorch
@@ -54,7 +61,8 @@ end
 local function each_block(hidden, weight, bias, visit)
   local dtype, rows, vocabulary = core.dtype(hidden), core.size(hidden, 1), core.size(weight, 1)
   local stride = math.ceil(vocabulary / ROUND) * ROUND -- rows that start on cache lines
-  local blocks = math.ceil(rows * stride * (dtype == "f32" and 4 or 2) / BLOCK_BYTES)
+  local blocks =
+    math.ceil(rows * stride * (dtype == "f32" and 4 or 2) / loss.block_bytes(core.device(hidden)))
   local height = math.min(rows, math.ceil(rows / math.max(blocks, 1) / ROUND) * ROUND)
   local room = core.empty({ height, stride }, dtype, core.device(hidden))
   local factor = operand.flip(operand.as(weight, dtype))

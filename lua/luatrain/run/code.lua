@@ -72,12 +72,21 @@ local function shell_word(word)
   return word:find("^[%w_./=:,+-]+$") and word or "'" .. word:gsub("'", [['\'']]) .. "'"
 end
 
+---@return string line this process's command, for a shell
+function code.command_line()
+  local words = {}
+  for i, word in ipairs(host.command) do
+    words[i] = shell_word(word)
+  end
+  return table.concat(words, " ")
+end
+
 ---Copies the recipe, the model and the user's modules, with the command and the version.
 ---@param folder string
 ---@param files table<string, string>
 function code.record(folder, files)
   fs.mkdirs(folder)
-  local taken, words = {}, {}
+  local taken = {}
   for _, name in ipairs(sorted_names(files)) do
     if not name:find("^" .. LIBRARY .. "lua/") or name:find("/models/") then
       local parent, file = fs.split(path_of(name))
@@ -88,10 +97,7 @@ function code.record(folder, files)
       fs.write(fs.join(folder, copy), fs.read(path_of(name)))
     end
   end
-  for i, word in ipairs(host.command) do
-    words[i] = shell_word(word)
-  end
-  fs.write(fs.join(folder, "command.txt"), table.concat(words, " ") .. "\n")
+  fs.write(fs.join(folder, "command.txt"), code.command_line() .. "\n")
   fs.write(fs.join(folder, "version.txt"), "luatrain " .. host.version .. "\n")
 end
 

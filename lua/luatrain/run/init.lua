@@ -25,13 +25,14 @@ local sys = require("luatrain._sys")
 ---@field package _val_loss? { step: integer, value: number }
 ---@field package _losses number[] this rank's sum, and the count of steps
 ---@field package _skipped integer the latest steps in a row that were not finite
+---@field package _unread table[] figures that are still on the device
 ---@field package _tokens integer since the last line
 ---@field package _seconds number
 ---@field package _started number
 local Run = setmetatable({}, { __index = require("luatrain.run.start") })
 Run.__index = Run
 
-local MOST_SKIPPED = 10
+local MOST_SKIPPED, MOST_UNREAD = 10, 50
 
 ---Loads the objects from the checkpoint, if there is one, and opens the run's folder.
 ---@param objects table<string, any> `model`, `optimizer`, `loader`, `tokenizer`, and any other with
@@ -43,7 +44,7 @@ function Run:resume(objects)
   self._losses = state and { dist.rank == 0 and state.losses[1] or 0, state.losses[2] } or { 0, 0 }
   self._metrics = dist.rank == 0 and Metrics.open(self.folder, self.step) or nil
   self._display = Display.new(self._total, self.step, self.opt.progress == false)
-  self._tokens, self._seconds = 0, 0
+  self._tokens, self._seconds, self._unread = 0, 0, {}
 end
 
 ---@package
@@ -80,6 +81,7 @@ end
 
 ---Starts a checkpoint. It gets its name once the disk has it, a few steps later or at `finish`.
 function Run:save()
+  self:_settle()
   if self._skipped == 0 then return self:_write() end
   log.warn("no checkpoint at step %d, as that step was not finite", self.step)
 end
@@ -94,6 +96,7 @@ function Run:_confer()
   if signals == 0 and not (self.step == self.opt.stop_after and self.step > self._first) then
     return
   end
+  self:_settle()
   self._display:close()
   if self._skipped <= 1 then self:_write() end
   self:_commit()
@@ -144,26 +147,46 @@ function Run:every(interval)
   return (interval or 0) > 0 and self.step % interval == 0 and self.step < self._total
 end
 
+---Reads the figures of the steps since the last time, which waits for the device.
+---@package
+function Run:_settle()
+  for _, line in ipairs(self._unread) do
+    for name, value in pairs(line) do
+      if core.is_tensor(value) then
+        line[name] = value:item()
+        core.release(value)
+      end
+    end
+    local finite = math.abs(line.grad_norm or 0) < math.huge
+    self._skipped = finite and 0 or self._skipped + 1
+    if finite then
+      self._losses = { self._losses[1] + (line.loss or 0), self._losses[2] + 1 }
+    else
+      log.warn(
+        "step %d: the loss or the gradient is not finite, so the update was skipped",
+        line.step
+      )
+    end
+  end
+  self._unread = {}
+end
+
 ---Takes a step's figures. Call it at every step: it writes a line every --log_every.
 ---@param figures table<string, number|Tensor> `loss` is this rank's share, and the others are whole
 function Run:log(figures)
   local line = { step = self.step } ---@type table
   for name, value in pairs(figures) do
-    line[name] = core.is_tensor(value) and (value --[[@as Tensor]]):item() or value
+    line[name] = core.is_tensor(value) and core.keep(core.alias(value --[[@as Tensor]])) or value
   end
-  self._seconds = self._seconds + sys.now() - self._started
-  self._started = sys.now()
-  local finite = math.abs(line.grad_norm or 0) < math.huge
-  self._skipped = finite and 0 or self._skipped + 1
-  if finite then
-    self._losses = { self._losses[1] + (line.loss or 0), self._losses[2] + 1 }
-  else
-    log.warn(
-      "step %d: the loss or the gradient is not finite, so the update was skipped",
-      self.step
-    )
+  table.insert(self._unread, line)
+  local writes = self.step % (self.opt.log_every or 1) == 0
+    or self.step == 1
+    or self.step == self._total
+  if writes or #self._unread >= MOST_UNREAD or core.describe_device() == "cpu" then
+    self:_settle()
   end
-  if self.step % (self.opt.log_every or 1) == 0 or self.step == 1 or self.step == self._total then
+  self._seconds, self._started = self._seconds + sys.now() - self._started, sys.now()
+  if writes then
     line.loss, line.tokens_per_s =
       dist.sum(line.loss or (0 / 0)), math.ceil(self._tokens / self._seconds)
     self._tokens, self._seconds = 0, 0
@@ -176,6 +199,7 @@ end
 ---The mean of the steps' losses since the last call, such as an epoch's.
 ---@return number
 function Run:mean_loss()
+  self:_settle()
   local mean = dist.sum(self._losses[1]) / self._losses[2]
   self._losses = { 0, 0 }
   return mean
@@ -218,6 +242,7 @@ end
 ---Saves the model alone, as checkpoints/model-step-N. A run cannot go on from that.
 ---@param how? luatrain.SaveOptions
 function Run:save_model(how)
+  self:_settle()
   if self._skipped > 0 then return self:save() end -- which says why it does not
   local path = self:path(("checkpoints/model-step-%d"):format(self.step))
   require("luatrain.pretrained").save(self._objects.model, self._objects.tokenizer, path, how)

@@ -9,7 +9,7 @@ local precision = require("luatrain.precision")
 
 local memory = {}
 
-local PROBE_ROWS, LOSS_BLOCK_BYTES, PROGRAM_BYTES = 32, 128 * 2 ^ 20, 50e6
+local PROBE_ROWS, PROGRAM_BYTES = 32, 50e6
 
 ---@class luatrain.Needs
 ---@field weights integer counts
@@ -33,6 +33,8 @@ end
 
 ---@return number bytes that each rank on this host can have
 local function available()
+  local device, _, _, on_device = core.describe_device()
+  if device ~= "cpu" then return tonumber(os.getenv("LUATRAIN_MEMORY") or "") or on_device end
   local free = (number_in("/proc/meminfo", "MemAvailable:%s*(%d+)") or math.huge) * 1024
   local limit = number_in("/sys/fs/cgroup/memory.max", "^%d+") or math.huge
   local ranks = tonumber(os.getenv("OMPI_COMM_WORLD_LOCAL_SIZE") or "") or 1
@@ -66,7 +68,10 @@ local function batch_bytes(needs, opt, measured_with_recompute)
   if opt.recompute and not measured_with_recompute then
     held = rows * needs.width * 4 * (needs.blocks + 2)
   end
-  local logits = math.min(LOSS_BLOCK_BYTES, rows * needs.vocabulary * size)
+  local logits = math.min(
+    require("luatrain.ops.loss").block_bytes((core.describe_device())),
+    rows * needs.vocabulary * size
+  )
   return held + math.max(logits, one_block * (opt.recompute and 1.5 or 0.5))
 end
 

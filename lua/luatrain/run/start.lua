@@ -1,6 +1,7 @@
 ---How a run starts: which folder, which checkpoint, which options and which model.
 local checkpoints = require("luatrain.run.checkpoints")
 local code = require("luatrain.run.code")
+local core = require("luatrain._core")
 local dist = require("luatrain.dist")
 local errors = require("luatrain.errors")
 local folder = require("luatrain.run.folder")
@@ -226,6 +227,8 @@ function Start:_begin(objects)
         and tostring(value)
       or nil
   end
+  facts["choice of --dtype"], facts["choice of --device"] =
+    machine.status().dtype, (core.describe_device())
   dist.patiently(ranks.check_same, facts)
   local foreseeable = model and model._layout and model.head and loader and self.opt.batch_size
   local memory = require("luatrain.run.memory")

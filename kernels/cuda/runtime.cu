@@ -1,0 +1,191 @@
+/* The device, its stream and its memory. All kernels and copies go on one stream, so memory that
+ * the allocator gets back can be handed out again at once. */
+#include "kernels/cuda/runtime.cuh"
+
+#include <chrono>
+#include <cstdio>
+#include <thread>
+
+namespace {
+
+/* Uploads pass through pinned memory, so that the host need not wait for them. */
+constexpr int STAGES = 16;
+constexpr size_t STAGE_BYTES = 4 << 20;
+
+struct {
+    cudaStream_t stream;
+    bool settings[GPU_SETTING_COUNT] = {false, true};
+    GpuWatch watch;
+    volatile int *fault_on_host;
+    int *fault;
+    char *stages;
+    cudaEvent_t stage_free[STAGES];
+    int stage;
+    size_t staged;
+    float *scratch;
+    int64_t scratch_floats;
+    char failure[512], name[256];
+} gpu;
+
+bool wait_for_stream() {
+    using Clock = std::chrono::steady_clock;
+    double waited = 0;
+    for (auto last = Clock::now();;) {
+        cudaError_t status = cudaStreamQuery(gpu.stream);
+        if (status != cudaErrorNotReady) return cuda_note(status, "a kernel");
+        auto now = Clock::now();
+        waited += std::min(1.0, std::chrono::duration<double>(now - last).count());
+        last = now;
+        if (waited < 0.05) continue;
+        KernelError reason = gpu.watch ? gpu.watch(&waited) : nullptr;
+        if (reason) return cuda_fail("waiting for the GPU", reason);
+        std::this_thread::sleep_for(std::chrono::microseconds(200));
+    }
+}
+
+KernelError synchronize(Stream) {
+    static const char *const faults[] = {
+        nullptr, "an index or a token id is outside its table", "a target is beyond the vocabulary",
+        "the sequences do not cover the queries, or do not fit in the keys"};
+    if (wait_for_stream() && *gpu.fault_on_host != FAULT_NONE) {
+        cuda_fail("an earlier op on the GPU", faults[*gpu.fault_on_host]);
+        *gpu.fault_on_host = FAULT_NONE;
+    }
+    return cuda_outcome();
+}
+
+bool next_stage() {
+    if (!CUDA(cudaEventRecord(gpu.stage_free[gpu.stage], gpu.stream))) return false;
+    gpu.stage = (gpu.stage + 1) % STAGES;
+    gpu.staged = 0;
+    cudaError_t status = cudaEventQuery(gpu.stage_free[gpu.stage]);
+    return status == cudaErrorNotReady ? wait_for_stream() : cuda_note(status, "an upload");
+}
+
+KernelError upload(Stream, void *device, const void *host, size_t bytes) {
+    for (size_t done = 0; done < bytes;) {
+        if (gpu.staged == STAGE_BYTES && !next_stage()) break;
+        size_t some = std::min(bytes - done, STAGE_BYTES - gpu.staged);
+        char *stage = gpu.stages + gpu.stage * STAGE_BYTES + gpu.staged;
+        memcpy(stage, (const char *)host + done, some);
+        if (!CUDA(cudaMemcpyAsync((char *)device + done, stage, some, cudaMemcpyHostToDevice,
+                                  gpu.stream)))
+            break;
+        gpu.staged += divide_up(some, 256) * 256;
+        done += some;
+    }
+    return cuda_outcome();
+}
+
+/* It waits first, as a copy to pageable memory would wait with no time limit. */
+KernelError download(Stream stream, void *host, const void *device, size_t bytes) {
+    KernelError error = synchronize(stream);
+    if (error || bytes == 0) return error;
+    if (CUDA(cudaMemcpyAsync(host, device, bytes, cudaMemcpyDeviceToHost, gpu.stream)))
+        CUDA(cudaStreamSynchronize(gpu.stream));
+    return cuda_outcome();
+}
+
+void *reserve(size_t bytes) {
+    void *segment = nullptr;
+    if (cudaMalloc(&segment, bytes) == cudaSuccess) return segment;
+    cudaGetLastError(); /* or the next launch would report it */
+    return nullptr;
+}
+
+void unreserve(void *segment, size_t) {
+    if (wait_for_stream()) CUDA(cudaFree(segment));
+}
+
+KernelError count(int *devices) {
+    *devices = 0; /* a failure leaves it unwritten */
+    cudaError_t status = cudaGetDeviceCount(devices);
+    if (status != cudaErrorNoDevice) cuda_note(status, "cudaGetDeviceCount");
+    cudaGetLastError();
+    return cuda_outcome();
+}
+
+bool open_device(int index, size_t *free_bytes) {
+    cudaDeviceProp properties;
+    size_t total = 0;
+    if (!CUDA(cudaGetDeviceProperties(&properties, index))) return false;
+    snprintf(gpu.name, sizeof gpu.name, "%s", properties.name);
+    if (properties.major < 8) return cuda_fail(gpu.name, "luatrain needs compute capability 8.0");
+    bool ok =
+        CUDA(cudaSetDevice(index)) &&
+        CUDA(cudaStreamCreateWithFlags(&gpu.stream, cudaStreamNonBlocking)) &&
+        CUDA(cudaHostAlloc((void **)&gpu.stages, STAGES * STAGE_BYTES, cudaHostAllocDefault)) &&
+        CUDA(cudaHostAlloc((void **)&gpu.fault_on_host, sizeof(int), cudaHostAllocMapped)) &&
+        CUDA(cudaHostGetDevicePointer((void **)&gpu.fault, (void *)gpu.fault_on_host, 0));
+    for (cudaEvent_t &event : gpu.stage_free)
+        ok = ok && CUDA(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+    if (ok) *gpu.fault_on_host = FAULT_NONE;
+    return ok && cuda_start_blas() && CUDA(cudaMemGetInfo(free_bytes, &total));
+}
+
+KernelError open(int index, Stream *stream, const char **name, size_t *free_bytes) {
+    open_device(index, free_bytes);
+    *stream = (Stream)gpu.stream;
+    *name = gpu.name;
+    return cuda_outcome();
+}
+
+#define KERNEL_ENTRY(name, Args) cuda_##name,
+const Backend backend = {reserve, unreserve, upload, download, synchronize, KERNELS(KERNEL_ENTRY)};
+
+} // namespace
+
+cudaStream_t cuda_stream() {
+    return gpu.stream;
+}
+
+bool cuda_setting(GpuSetting setting) {
+    return gpu.settings[setting];
+}
+
+int *cuda_fault() {
+    return gpu.fault;
+}
+
+bool cuda_fail(const char *call, const char *reason) {
+    if (!gpu.failure[0])
+        snprintf(gpu.failure, sizeof gpu.failure, "%.*s: %s", (int)strcspn(call, "("), call,
+                 reason);
+    return false;
+}
+
+bool cuda_note(cudaError_t status, const char *call) {
+    return status == cudaSuccess || cuda_fail(call, cudaGetErrorString(status));
+}
+
+KernelError cuda_outcome() {
+    static char message[sizeof gpu.failure];
+    if (!gpu.failure[0]) return nullptr;
+    memcpy(message, gpu.failure, sizeof message);
+    gpu.failure[0] = '\0';
+    return message;
+}
+
+float *cuda_scratch(int64_t floats) {
+    if (gpu.scratch && floats <= gpu.scratch_floats) return gpu.scratch;
+    if (gpu.scratch) unreserve(gpu.scratch, 0);
+    gpu.scratch_floats = floats + floats / 4 + (1 << 20); /* packed batches vary in size */
+    gpu.scratch = (float *)reserve(gpu.scratch_floats * sizeof(float));
+    if (!gpu.scratch)
+        cuda_fail("a kernel's working space", "out of memory. Use a smaller --batch_size.");
+    return gpu.scratch;
+}
+
+#define TEXT_OF(number) #number
+#define VERSION_TEXT(number) TEXT_OF(number)
+
+extern "C" __attribute__((visibility("default"))) const CudaModule *luatrain_cuda() {
+    static const CudaModule module = {
+        "CUDA runtime " VERSION_TEXT(CUDART_VERSION) ", cuBLAS",
+        count,
+        open,
+        [](GpuSetting setting, bool on) { gpu.settings[setting] = on; },
+        [](GpuWatch watch) { gpu.watch = watch; },
+        &backend};
+    return &module;
+}

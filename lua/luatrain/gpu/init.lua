@@ -1,0 +1,99 @@
+---Finds this rank's GPU, and checks it against the CPU before trusting it.
+local core = require("luatrain._core")
+local errors = require("luatrain.errors")
+local fs = require("luatrain.fs")
+local host = require("luatrain.host")
+local log = require("luatrain.log")
+
+local gpu = {}
+
+local opened = false
+
+---@param name string
+---@return integer?
+local function number_in(name)
+  return tonumber(os.getenv(name) or "")
+end
+
+---Loading cuBLAS takes 0.3 s, which a machine without a driver should not pay.
+---@return boolean
+local function has_driver()
+  return (os.getenv("LUATRAIN_GPU_MODULE") or fs.kind("/dev/nvidiactl") or fs.kind("/dev/dxg"))
+    ~= nil
+end
+
+local function check()
+  local cases = require("luatrain.gpu.cases")
+  for _, family in ipairs(cases.FAMILIES) do
+    local difference = cases.compare(family[2], 19, "f32") or cases.compare(family[2], 24, "bf16")
+    if difference then
+      local message =
+        "the GPU's %s kernels disagree with the CPU's: %s. Use --device cpu, and report this with the output of scripts/gpu-check."
+      errors.fatal(message, family[1], difference)
+    end
+  end
+  for _, size in ipairs({ 32, 64, 128 }) do
+    local options = { heads = 1, causal = true, biased = true, p = 0.2 }
+    local difference =
+      cases.compare(cases.attending({ size == 32 and 35 or 9 }, size, options), 0, "bf16")
+    if difference then
+      log.warn(
+        "tiled attention disagrees with the CPU (%s), so the slower plain path is used",
+        difference
+      )
+      return core.gpu_set("tiled_attention", false)
+    end
+  end
+end
+
+---@param count integer GPUs that this process sees
+---@return integer index
+local function own_index(count)
+  local ranks = number_in("OMPI_COMM_WORLD_LOCAL_SIZE") or 1
+  local index = number_in("LUATRAIN_GPU")
+    or ranks <= count
+      and (number_in("OMPI_COMM_WORLD_LOCAL_RANK") or number_in("SLURM_LOCALID") or 0) % count
+  if not index then
+    errors.user(
+      "this host has %d ranks and only %d GPUs. Start one rank a GPU, or use --device cpu.",
+      ranks,
+      count
+    )
+  end
+  if count > 1 and not host.launcher_rank then
+    local words = require("luatrain.run.code").command_line()
+    log.note(
+      "%d of this host's %d GPUs are idle. To use them all: mpirun -np %d %s",
+      count - 1,
+      count,
+      count,
+      words
+    )
+  end
+  return index --[[@as integer]]
+end
+
+---Makes the GPU the default device, if there is one.
+---@param needed boolean whether having none is an error
+---@return boolean taken
+function gpu.take(needed)
+  if not opened then
+    if not needed and not has_driver() then return false end
+    local count, problem = core.gpu_count()
+    if count and count > 0 then
+      opened, problem = core.gpu_open(own_index(count))
+    end
+    if not opened then
+      if needed then
+        errors.user("--device cuda: %s. Use --device cpu.", problem or "the driver sees no GPU")
+      end
+      if problem then log.warn("there is a GPU driver, but %s. Using the CPU.", problem) end
+      return false
+    end
+    if os.getenv("LUATRAIN_GPU_CHECK") ~= "0" then check() end
+  end
+  core.use_device("cuda")
+  return true
+end
+
+return gpu

@@ -1,0 +1,151 @@
+local cuda = require("spec.cuda.support")
+local fs = require("luatrain.fs")
+local host = require("luatrain.host")
+local json = require("luatrain.json")
+local support = require("spec.support")
+local training = require("spec.support.training")
+
+if cuda.real or not cuda.available then
+  return pending("the emulator's specs need a build with the CUDA toolkit")
+end
+
+local KERNELS = { host.root .. "/spec/cuda/kernels.lua" }
+local REDUCE = "local x = lt.ones(300) * 2; print(lt.dist.all_reduce(x):sum():item())"
+
+describe("the emulator", function()
+  for fault, message in pairs({
+    barrier = "at size",
+    bounds = "a kernel went out of bounds",
+    ["host read"] = "the host touched device memory",
+  }) do
+    it("fails the kernel suite for a planted fault: " .. fault, function()
+      local result =
+        support.run(KERNELS, cuda.options({ EMULATOR_FAULT = fault, LUATRAIN_NO_POOL = "1" }))
+      assert.matches(message, result.stdout .. result.stderr)
+    end)
+  end
+
+  it("gives a wrong sum when the event before or after a collective is missing", function()
+    assert.equal("1200\n1200\n", cuda.run(REDUCE, { EMULATOR_EAGER = "2" }, { ranks = 2 }).stdout)
+    for fault, eager in pairs({ ["event before"] = "2", ["event after"] = "1" }) do
+      assert.not_matches(
+        "1200",
+        cuda.run(REDUCE, { EMULATOR_FAULT = fault, EMULATOR_EAGER = eager }, { ranks = 2 }).stdout
+      )
+    end
+  end)
+
+  it("refuses what the real libraries refuse", function()
+    local code = "local ffi = require('ffi'); ffi.cdef('const char *emulator_try_limits(void);') "
+      .. "io.write(ffi.string(ffi.load(os.getenv('LUATRAIN_GPU_MODULE')).emulator_try_limits()))"
+    local count = 0
+    for name, outcome in cuda.run(code).stdout:gmatch("([^\n]*): (%a+)\n") do
+      assert.equal(name:find("^sound") and "taken" or "refused", outcome, name)
+      count = count + 1
+    end
+    assert.equal(27, count)
+  end)
+end)
+
+describe("choosing a device", function()
+  local CHOOSE = { "-e", "print(lt.machine.use({ device = 'auto', dtype = 'auto' }))" }
+
+  it("takes a GPU, checks it, and tells of the idle ones", function()
+    local result = training.run(nil, CHOOSE, cuda.options({ LUATRAIN_GPU_CHECK = "1" }))
+    assert.matches("^cuda %(emulated GPU 0%), in bf16", result.stdout)
+    assert.matches(
+      "^3 of this host's 4 GPUs are idle. To use them all: mpirun %-np 4 [^\n]*\n$",
+      result.stderr
+    )
+    assert.matches(
+      "emulated GPU 1",
+      training.run(nil, CHOOSE, cuda.options({}, { ranks = 2 })).stdout
+    )
+  end)
+
+  it("gives up the tiled attention if only that disagrees with the CPU", function()
+    local result = training.run(
+      nil,
+      CHOOSE,
+      cuda.options({ LUATRAIN_GPU_CHECK = "1", EMULATOR_FAULT = "barrier" })
+    )
+    training.says("the slower plain path is used", result)
+  end)
+
+  it("names the cause when there is no GPU to use", function()
+    for message, env in pairs({
+      ["the driver sees no GPU"] = { EMULATOR_DEVICES = "0" },
+      ["driver version is insufficient"] = { EMULATOR_DEVICES = "-1" },
+      ["needs compute capability 8.0"] = { EMULATOR_MAJOR = "7" },
+      ["this build has no cuda module"] = { LUATRAIN_GPU_MODULE = "/no/such.so" },
+    }) do
+      training.says(message, cuda.run("", env, { status = 2 }))
+    end
+    training.says(
+      "2 ranks and only 1 GPUs",
+      cuda.run("", { EMULATOR_DEVICES = "1" }, { status = 2, ranks = 2 })
+    )
+    training.says(
+      "Using the CPU",
+      training.run(nil, CHOOSE, cuda.options({ EMULATOR_DEVICES = "-1" }))
+    )
+  end)
+end)
+
+describe("the GPU's runtime", function()
+  it("reports running out of memory, and a bad index", function()
+    training.says(
+      "out of memory on cuda: a tensor needs 400.0 MB",
+      cuda.run("lt.zeros(1e8)", { EMULATOR_MEGABYTES = "200" }, { status = 1 })
+    )
+    training.says(
+      "outside its table",
+      cuda.run("lt.embedding(lt.ones(2, 2), lt.range(2, 2)):totable()", {}, { status = 1 })
+    )
+  end)
+
+  it("ends the job when NCCL reports an error, or a transfer never ends", function()
+    local env = { EMULATOR_FAULT = "hang", LUATRAIN_TIMEOUT = "1" }
+    training.says(
+      "a transfer has not ended in 1 s",
+      cuda.run(REDUCE, env, { ranks = 2, status = 1 })
+    )
+    env.EMULATOR_NETWORK_ERROR = "1"
+    training.says("network error", cuda.run(REDUCE, env, { ranks = 2, status = 1 }))
+  end)
+
+  it("rounds a product's inputs only when TF32 is asked for", function()
+    local code =
+      "local x = lt.full({ 1, 1 }, 1 + 2 ^ -12); print(x:matmul(lt.ones(1, 1)):item() == 1) "
+    assert.equal(
+      "false\ntrue\n",
+      cuda.run(code .. "lt.machine.use({ tf32 = true }) " .. code).stdout
+    )
+  end)
+
+  it("neither waits nor allocates in a step after the first", function()
+    local words = { host.root .. "/spec/cuda/trace.lua", "--layers", "2", "--batch_size", "2" }
+    local trace = json.decode(
+      training.run(support.temp_folder(), words, cuda.options({ EMULATOR_TRACE = "1" })).stdout
+    )
+    assert.same({ 0, 0 }, { trace.waits, trace.allocations })
+    local weights = 2 * 12 * 768 ^ 2 + 50257 * 768
+    assert.tensors_close(1, trace.product_flops / (6 * weights * 2 * 1024))
+  end)
+end)
+
+describe("the real module", function()
+  it("is linked to cuBLAS, and its attention uses tensor cores", function()
+    assert.truthy(fs.read(cuda.build .. "/luatrain-cuda.so"):find("libcublas.so", 1, true))
+    local ptx = support.temp_folder() .. "/attention.ptx"
+    local source = host.root .. "/kernels/cuda/attention_tiled.cu"
+    assert.equal(
+      0,
+      support.execute(
+        { "nvcc", "-std=c++17", "-arch=sm_80", "-ptx", "-I", host.root, source, "-o", ptx },
+        { timeout = 300 }
+      ).status
+    )
+    assert.truthy(fs.read(ptx):find("mma.sync.aligned.m16n8k16", 1, true))
+  end)
+end)

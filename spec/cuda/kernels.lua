@@ -1,0 +1,76 @@
+-- Compares every kernel on the GPU with the CPU's. It prints each difference, and then a count.
+local cases = require("luatrain.gpu.cases")
+local core = require("luatrain._core")
+local lt = require("luatrain")
+
+lt.machine.use({ device = "cuda" })
+local count = 0
+
+local function compare(name, case, size, dtype)
+  local difference = cases.compare(case, size, dtype)
+  if difference then print(("%s at size %d: %s"):format(name, size, difference)) end
+  count = count + 1
+end
+
+local function every_function(make, size)
+  local x, y, results = make(size), make(size), {}
+  for name in ("neg abs sign floor exp cos sigmoid erf relu gelu_erf isfinite"):gmatch("%S+") do
+    results[#results + 1] = x[name](x)
+  end
+  local positive, whole = x * x + 1, (lt.range(1, size) * 5 % 13 - 6):to("i32")
+  for name in ("add sub mul mod maximum minimum eq ne lt le gt ge"):gmatch("%S+") do
+    results[#results + 1], results[#results + 2] =
+      whole[name](whole, -4), x[name](whole:to("f32"), 2.5)
+  end
+  local integers =
+    lt.cat({ whole:sum(1, true), whole:max(1, true), whole:cumsum(1), whole:abs(), whole:to("u8") })
+  local floats =
+    lt.cat({ positive:log(), positive:sqrt(), positive:rsqrt(), positive ^ 0.7, x:log_softmax() })
+  local scattered = whole:scatter_add(1, lt.ones({ size }, "i64"), whole)
+  local drawn = core.random(lt.zeros(size), 3, 5, false, 1, 2)
+  return integers,
+    floats,
+    scattered,
+    drawn,
+    lt.where(whole:gt(0), x, y),
+    (whole * 50.5):to("u8"),
+    unpack(results)
+end
+
+local function long_sums(make)
+  local empty = make(3, 0):matmul(make(0, 4))
+  return make(2, 9001):sum(2),
+    make(2, 70, 11):sum(2),
+    make(3, 0):sum(2),
+    empty,
+    make(0, 5):softmax()
+end
+
+local ATTENTION = {
+  {
+    { 3, 0, 40 },
+    5,
+    { causal = true, heads = 4, kv_heads = 2, window = 7, biased = true, p = 0.3 },
+  },
+  { { 4, 6 }, 8, { key_sizes = { 0, 3 }, causal = true } },
+  { { 1, 0, 1 }, 40, { key_sizes = { 70, 2, 1 }, biased = true, window = 50, kv_heads = 1 } },
+  { { 70, 3 }, 32, { causal = true, kv_heads = 1, biased = true, p = 0.3 } },
+  { { 5, 66 }, 32, { heads = 1, key_sizes = { 131, 0 }, biased = true } },
+  { { 130 }, 32, { heads = 1, window = 9 } },
+  { { 67 }, 64, { heads = 1, key_sizes = { 40 }, causal = true } },
+  { { 33 }, 128, { heads = 1, causal = true, p = 0.1 } },
+}
+
+for _, dtype in ipairs({ "f32", "bf16" }) do
+  for _, size in ipairs({ 1, 37, 64, 523 }) do
+    for i = 1, #cases.FAMILIES - 2 do
+      compare(cases.FAMILIES[i][1], cases.FAMILIES[i][2], math.max(size, 3), dtype)
+    end
+    compare("functions", every_function, size, dtype)
+  end
+  compare("long sums", long_sums, 0, dtype)
+  for i, case in ipairs(ATTENTION) do
+    compare("attention", cases.attending(unpack(case)), i, dtype)
+  end
+end
+print(count .. " cases")
