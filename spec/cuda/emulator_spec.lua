@@ -63,14 +63,19 @@ describe("choosing a device", function()
     )
   end)
 
-  it("gives up the tiled attention if only that disagrees with the CPU", function()
-    local result = training.run(
-      nil,
-      CHOOSE,
-      cuda.options({ LUATRAIN_GPU_CHECK = "1", EMULATOR_FAULT = "barrier" })
-    )
-    training.says("the slower plain path is used", result)
-  end)
+  it(
+    "gives up the tiled attention if that disagrees with the CPU, and stops for the rest",
+    function()
+      local result = training.run(
+        nil,
+        CHOOSE,
+        cuda.options({ LUATRAIN_GPU_CHECK = "1", EMULATOR_FAULT = "tensor core" })
+      )
+      training.says("the slower plain path is used", result)
+      local env = { LUATRAIN_GPU_CHECK = "1", EMULATOR_FAULT = "barrier" }
+      training.says("kernels disagree with the CPU's", cuda.run("", env, { status = 1 }))
+    end
+  )
 
   it("names the cause when there is no GPU to use", function()
     for message, env in pairs({

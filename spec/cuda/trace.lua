@@ -10,7 +10,8 @@ local lt = require("luatrain")
 ffi.cdef(
   "const struct { double launches, waits, allocations, product_flops; } *emulator_counts(void);"
 )
-local counts = ffi.load(os.getenv("LUATRAIN_GPU_MODULE")).emulator_counts()
+package.loaded.emulator = ffi.load(os.getenv("LUATRAIN_GPU_MODULE")) -- or it would be unloaded
+local counts = package.loaded.emulator.emulator_counts()
 local totals = { product_bytes = 0, attention_bytes = 0, other_bytes = 0, attention_flops = 0 }
 local SIZES = { f32 = 4, bf16 = 2, i64 = 8, i32 = 4, u8 = 1 }
 

@@ -148,6 +148,16 @@ function Optimizer:state_of(segment)
   return segment.state, names
 end
 
+---Takes now the memory that lasts, or it would come out of what the first step frees.
+function Optimizer:_allocate()
+  for _, segment in ipairs(self.segments) do
+    self:state_of(segment)
+    if core.is_hollow(segment.unit.own_grads) and segment.unit.layout.shard ~= "all" then
+      segment.unit:open_grads()
+    end
+  end
+end
+
 ---@private
 ---@return Tensor squares the sum over the whole model, the same on every rank
 function Optimizer:sum_squares()

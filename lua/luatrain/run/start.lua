@@ -238,6 +238,7 @@ function Start:_begin(objects)
   end)
   ranks.check_folder(self.folder)
   self:announce()
+  if objects.optimizer and objects.optimizer._allocate then objects.optimizer:_allocate() end
   if forecast then log.note("%s", forecast) end
 end
 

@@ -23,6 +23,9 @@ void launch(const void *kernel, unsigned blocks, int threads, size_t shared, cud
 
 [[noreturn]] void fail(const char *what);
 
+/* Whether EMULATOR_FAULT names this fault, which the emulator then plants. */
+bool plants(const char *fault);
+
 /* What a lane brings to a meeting of its warp. */
 struct Offer {
     uint64_t word;
@@ -94,6 +97,8 @@ template <bool TRANSPOSED> void load_matrices(uint32_t (&out)[4], const uint16_t
 }
 
 inline void multiply_add(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+    static const bool broken = emulator::plants("tensor core");
+    if (broken) b1 = 0;
     const emulator::Offer *all = emulator::meet({0, {a[0], a[1], a[2], a[3], b0, b1}}, 103);
     for (int i = 0; i < 4; i++) {
         int row = threadIdx.x % 32 / 4 + i / 2 * 8, col = threadIdx.x % 4 * 2 + i % 2;

@@ -20,9 +20,6 @@ extern Counts counts;
 /* With EMULATOR_TRACE set, work is counted and not done. */
 bool tracing();
 
-/* Whether EMULATOR_FAULT names this fault, which the emulator then plants. */
-bool plants(const char *fault);
-
 int setting(const char *name, int fallback);
 
 /* Work runs when something waits for it, or at once on the stream that EMULATOR_EAGER numbers. */

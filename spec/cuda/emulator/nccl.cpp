@@ -87,11 +87,16 @@ ncclResult_t exchange(const char *name, ncclComm_t comm, cudaStream_t stream, in
     if (overlaps && !in_place) return ncclInvalidUsage;
     std::string call =
         name + std::to_string(detail) + " " + std::to_string(std::max(sent, received));
+    /* A call blocks this thread, so calls on different streams must run in the order of making. */
+    static cudaEvent_t previous;
+    if (!previous) cudaEventCreateWithFlags(&previous, 0);
+    cudaStreamWaitEvent(stream, previous, 0);
     counts.launches++;
     enqueue(stream, [=] {
         std::string bytes = result(swap(comm, call, sent > 0 ? std::string(source, sent) : ""));
         if (received > 0) memcpy(to, bytes.data(), received);
     });
+    cudaEventRecord(previous, stream);
     return ncclSuccess;
 }
 
