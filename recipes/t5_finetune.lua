@@ -51,9 +51,11 @@ local held = partners and partners.rank == 1 and getmetatable(model)(model.confi
 ---@return luatrain.SaveOptions? how for the save that follows
 local function transfer()
   if not opt.transfer_group then return nil end
-  for _, parameter in ipairs(partners and (held or model):parameters() or {}) do
+  if partners then
     local pass = held and partners.receive or partners.send
-    pass(parameter, 1 - partners.rank)
+    for _, parameter in ipairs((held or model):parameters()) do
+      pass(parameter, 1 - partners.rank)
+    end
   end
   return { rank = 1, model = held or nil }
 end

@@ -99,7 +99,9 @@ KernelError finish(GpuTicket *ticket, Stream compute) {
 }
 
 bool is_done(GpuTicket *ticket) {
-    return cudaEventQuery((cudaEvent_t)ticket) == cudaSuccess;
+    cudaError_t status = cudaEventQuery((cudaEvent_t)ticket);
+    if (status == cudaErrorNotReady) cudaGetLastError(); /* or the next launch might report it */
+    return status == cudaSuccess;
 }
 
 KernelError check(bool *busy) {
@@ -107,6 +109,7 @@ KernelError check(bool *busy) {
     for (const GpuTeam &team : teams) {
         ncclResult_t state = ncclSuccess;
         cudaError_t status = cudaStreamQuery(team.stream);
+        if (status == cudaErrorNotReady) cudaGetLastError();
         *busy = *busy || status == cudaErrorNotReady;
         if ((status != cudaErrorNotReady && !note(status, "a transfer")) ||
             !OK(ncclCommGetAsyncError(team.comm, &state)) || !note(state, "a transfer"))

@@ -27,12 +27,17 @@ struct {
     char failure[512], name[256];
 } gpu;
 
+bool is_pending(cudaError_t status) {
+    if (status == cudaErrorNotReady) cudaGetLastError(); /* or the next launch might report it */
+    return status == cudaErrorNotReady;
+}
+
 bool wait_for_stream() {
     using Clock = std::chrono::steady_clock;
     double waited = 0;
     for (auto last = Clock::now();;) {
         cudaError_t status = cudaStreamQuery(gpu.stream);
-        if (status != cudaErrorNotReady) return cuda_note(status, "a kernel");
+        if (!is_pending(status)) return cuda_note(status, "a kernel");
         auto now = Clock::now();
         waited += std::min(1.0, std::chrono::duration<double>(now - last).count());
         last = now;
@@ -59,7 +64,7 @@ bool next_stage() {
     gpu.stage = (gpu.stage + 1) % STAGES;
     gpu.staged = 0;
     cudaError_t status = cudaEventQuery(gpu.stage_free[gpu.stage]);
-    return status == cudaErrorNotReady ? wait_for_stream() : cuda_note(status, "an upload");
+    return is_pending(status) ? wait_for_stream() : cuda_note(status, "an upload");
 }
 
 KernelError upload(Stream, void *device, const void *host, size_t bytes) {

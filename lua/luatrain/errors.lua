@@ -20,7 +20,7 @@ end
 
 ---Raises a wrong option or input file. The message names the cause and the cure.
 ---@param format string as for `string.format`; a user's text goes in the arguments
----@return any never
+---@return any ... it never returns
 function errors.user(format, ...)
   return raise(2, format, ...)
 end

@@ -128,7 +128,8 @@ end
 ---@param metadata? table<string, string>
 ---@return luatrain.File
 function safetensors.create(path, entries, metadata)
-  local header, offset = { __metadata__ = metadata or { format = "pt" } }, 0 ---@type table, integer
+  local header, offset = {}, 0 ---@type table<string, any>, integer
+  header.__metadata__ = metadata or { format = "pt" }
   for _, entry in ipairs(entries) do
     if header[entry.name] then error("two tensors to be saved are named " .. entry.name, 0) end
     local stop = offset + assert(safetensors.count(entry.shape)) * WIDTHS[entry.dtype]

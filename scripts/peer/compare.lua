@@ -49,7 +49,14 @@ local function compare(workload, dtype)
     for i, turns in ipairs(sides) do
       local program, script = PEER .. "torch-python", PEER .. "peer_torch.py"
       local words = i == 1 and { host.executable, "bench", "--workload" } or { program, script }
-      for _, word in ipairs({ workload, "--dtype", dtype, "--steps", steps, i == 3 and "--compile" or nil }) do
+      for _, word in ipairs({
+        workload,
+        "--dtype",
+        dtype,
+        "--steps",
+        steps,
+        i == 3 and "--compile" or nil,
+      }) do
         words[#words + 1] = word
       end
       turns[round] = measure(words)
@@ -69,7 +76,9 @@ local function compare(workload, dtype)
 end
 
 local peers = opt.compile and "eager / compiled" or "eager"
-print(("| Workload | Type | step, ms: luatrain / %s | times as fast as %s | peak memory, MB | first step, s |"):format(peers, peers))
+local header = "| Workload | Type | step, ms: luatrain / %s | times as fast as %s "
+  .. "| peak memory, MB | first step, s |"
+print(header:format(peers, peers))
 print(("| --- "):rep(6) .. "|")
 for workload in opt.workloads:gmatch("[^,]+") do
   for dtype in opt.dtypes:gmatch("[^,]+") do

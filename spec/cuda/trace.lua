@@ -27,11 +27,9 @@ local function bytes_of(values, seen)
   return bytes
 end
 
-for name in
-  ("map reduce gather scatter_add matmul norm norm_backward dropout cross_entropy sum_squares adam attention attention_backward"):gmatch(
-    "%S+"
-  )
-do
+local KERNELS = "map reduce gather scatter_add matmul norm norm_backward dropout cross_entropy "
+  .. "sum_squares adam attention attention_backward"
+for name in KERNELS:gmatch("%S+") do
   local plain = core[name]
   core[name] = function(...)
     local arguments, results = { ... }, { plain(...) }

@@ -145,8 +145,8 @@ describe("the chain-of-thought model", function()
 end)
 
 describe("the cot recipe", function()
-  local TINY =
-    "cot --dmodel 32 --num_layer 1 --head 2 --drop 0 --batch_size 8 --learning_rate 0.01 --warmup 1 --dtype f32 --output_dir run --write2file "
+  local TINY = "cot --dmodel 32 --num_layer 1 --head 2 --drop 0 --batch_size 8 "
+    .. "--learning_rate 0.01 --warmup 1 --dtype f32 --output_dir run --write2file "
   local TASK = [[return {
     symbols = { "=", "<end>" }, separator = "=", defaults = { length = 1, number_range = 8 }, decodes = true,
     make = function(dice) local a, b = dice(0, 7), dice(0, 7); return { a, b }, { { b, a }, { b } } end,

@@ -5,8 +5,8 @@ local training = require("spec.support.training")
 
 local SPEECHES = "President;Year;Speech\n"
   .. ("'Ann O''Lee';1;'aaaa; aaaaaaaaa'\nBo;2;'bbbbbbb\nbbbbbbb'\n"):rep(19)
-local JOB =
-  "gpt2_trainer --data speeches.csv --layers 1 --heads 1 --d_model 16 --seq_len 8 --dtype f32 --log_every 1 --snapshot_path run "
+local JOB = "gpt2_trainer --data speeches.csv --layers 1 --heads 1 --d_model 16 --seq_len 8 "
+  .. "--dtype f32 --log_every 1 --snapshot_path run "
 
 describe("the gpt2_trainer recipe", function()
   it("gives each speaker a token that chooses the voice", function()

@@ -29,7 +29,8 @@ describe("the t5 recipes", function()
   it("train the same when sharded, recomputed, stopped and resumed", function()
     local folder = pairs_folder()
     local flags = TINY
-      .. "--data pairs.tsv --val_fraction 0.2 --batch_size 1 --grad_accum 3 --epochs 3 --adam_eps 1e-5 --fsdp --recompute "
+      .. "--data pairs.tsv --val_fraction 0.2 --batch_size 1 --grad_accum 3 "
+      .. "--epochs 3 --adam_eps 1e-5 --fsdp --recompute "
     training.run(folder, flags .. "--stop_after 8", { ranks = 2 })
     training.run(folder, flags, { ranks = 2 })
     for _, name in ipairs({ "loss", "val_loss", "chrf" }) do
@@ -68,8 +69,8 @@ describe("the t5 recipes", function()
   it(
     "fine-tune with the Trainer's rate, and save the model alone, through a partner or not",
     function()
-      local flags =
-        "t5_finetune --model run --data pairs.tsv --val_fraction 0 --dtype f32 --max_steps 4 --save_steps 2 --log_every 1 "
+      local flags = "t5_finetune --model run --data pairs.tsv --val_fraction 0 "
+        .. "--dtype f32 --max_steps 4 --save_steps 2 --log_every 1 "
       training.run(trained, flags .. "--output_dir direct", { ranks = 2 })
       training.run(trained, flags .. "--output_dir sent --transfer_group", { ranks = 2 })
       assert.tensors_close(

@@ -63,7 +63,6 @@ bool world_has_excuse(void) {
 }
 
 static void say_busy(void) {
-    /* NOLINTNEXTLINE(clang-analyzer-optin.mpi.MPI-Checker): a freed request needs no wait */
     for (int rank = 0; rank < state.size; rank++) {
         MPI_Request request = MPI_REQUEST_NULL;
         if (rank == state.rank) continue;

@@ -52,7 +52,8 @@ end
 ---@param rank integer this process's place among them
 ---@return luatrain.Group
 local function new_group(members, rank)
-  local group = { rank = rank, size = #members, start = {} } ---@type any
+  local group, starts = {}, {} ---@type any, table<string, function>
+  group.rank, group.size, group.start = rank, #members, starts
   for _, name in ipairs(COLLECTIVES) do
     local function start(tensor, ...)
       if tensor == group then error(("call %s with a dot, not a colon"):format(name), 2) end
@@ -61,7 +62,7 @@ local function new_group(members, rank)
       if not flight then errors.fatal("%s", problem) end
       return setmetatable({ flight = flight, tensor = tensor }, Transfer)
     end
-    group.start[name] = start
+    starts[name] = start
     group[name] = function(...)
       return start(...):wait()
     end

@@ -73,7 +73,7 @@ local function beam_search(model, prompts, options, stops)
         local parent, id =
           search.offset + math.floor((place - 1) / vocabulary) + 1, (place - 1) % vocabulary
         if stops[id] or step == limit then
-          local ids = copy(outputs[parent], not stops[id] and id or nil)
+          local ids = stops[id] and copy(outputs[parent]) or copy(outputs[parent], id)
           if rank <= beams then finish(search, ids, values[row][rank] / step, beams) end
         elseif filled < beams then
           filled = filled + 1

@@ -27,8 +27,8 @@ local function check()
   for _, family in ipairs(cases.FAMILIES) do
     local difference = cases.compare(family[2], 19, "f32") or cases.compare(family[2], 24, "bf16")
     if difference then
-      local message =
-        "the GPU's %s kernels disagree with the CPU's: %s. Use --device cpu, and report this with the output of scripts/gpu-check."
+      local message = "the GPU's %s kernels disagree with the CPU's: %s. "
+        .. "Use --device cpu, and report this with the output of scripts/gpu-check."
       errors.fatal(message, family[1], difference)
     end
   end

@@ -18,14 +18,10 @@ local INDEX, ROWS_AT_ONCE = "model.safetensors.index.json", 4096
 ---@return string[] paths
 local function shard_paths(find, index)
   local listing, files, paths = json.read(index), {}, {} ---@type any, table, string[]
-  for _, file in
-    pairs(
-      type(listing) == "table" and type(listing.weight_map) == "table" and listing.weight_map
-        or { false }
-    )
-  do
+  local map = type(listing) == "table" and listing.weight_map
+  for _, file in pairs(type(map) == "table" and map or { false }) do
     if type(file) ~= "string" or not file:find("^[^/%z]+%.safetensors$") then
-      errors.user("%s must map tensors to .safetensors files in its own folder", index)
+      return errors.user("%s must map tensors to .safetensors files in its own folder", index)
     end
     files[file] = true
   end

@@ -174,7 +174,8 @@ end
 ---Takes a step's figures. Call it at every step: it writes a line every --log_every.
 ---@param figures table<string, number|Tensor> `loss` is this rank's share, and the others are whole
 function Run:log(figures)
-  local line = { step = self.step } ---@type table
+  local line = {} ---@type table<string, any>
+  line.step = self.step
   for name, value in pairs(figures) do
     line[name] = core.is_tensor(value) and core.keep(core.alias(value --[[@as Tensor]])) or value
   end
