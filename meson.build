@@ -78,3 +78,12 @@ endif
 
 install_subdir('lua', install_dir: data_dir)
 install_subdir('recipes', install_dir: data_dir)
+install_subdir('examples', install_dir: data_dir)
+# lt.kernel compiles against these.
+install_data(
+  'kernels/backend.h', 'kernels/fused.h', 'kernels/random.h', 'kernels/view.h',
+  'kernels/cpu/functions.h', 'kernels/cpu/fused_words.h', 'kernels/cpu/simd.h', 'kernels/cpu/vecmath.h',
+  'kernels/cuda/fused_words.cuh',
+  install_dir: data_dir,
+  preserve_path: true,
+)

@@ -11,6 +11,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "kernels/fused.h"
 #include "kernels/view.h"
 
 /* A device's queue of work. The CPU has none, and runs each kernel before it returns. */
@@ -57,6 +58,12 @@ typedef struct {
     Operand in[3];
     View out;
 } MapArgs;
+
+/* Runs a function from the back end's `load` on each element. */
+typedef struct {
+    const void *function;
+    FusedOperands operands;
+} FusedArgs;
 
 /* A contiguous array seen as [outer, length, inner]: the middle dimension is the one worked on. */
 typedef struct {
@@ -251,7 +258,7 @@ typedef struct {
     X(norm, NormArgs) X(norm_backward, NormBackwardArgs) \
     X(attention, AttentionArgs) X(attention_backward, AttentionBackwardArgs) \
     X(cross_entropy, CrossEntropyArgs) X(sum_squares, SumSquaresArgs) \
-    X(adam, AdamArgs) X(sgd, SgdArgs)
+    X(adam, AdamArgs) X(sgd, SgdArgs) X(fused, FusedArgs)
 /* clang-format on */
 
 typedef struct {
@@ -262,6 +269,8 @@ typedef struct {
     KernelError (*upload)(Stream stream, void *device, const void *host, size_t bytes);
     KernelError (*download)(Stream stream, void *host, const void *device, size_t bytes);
     KernelError (*synchronize)(Stream stream);
+    /* A function in a file of the device's machine code. It stays loaded. */
+    KernelError (*load)(const char *path, const char *name, const void **function);
 
 #define KERNEL_MEMBER(name, Args) KernelError (*name)(Stream stream, const Args *args);
     KERNELS(KERNEL_MEMBER)

@@ -19,6 +19,8 @@ typedef struct {
     KernelError (*open)(int index, Stream *stream, const char **name, size_t *free_bytes);
     void (*set)(GpuSetting setting, bool on);
     void (*watch)(GpuWatch watch);
+    /* Writes machine code for the open GPU, with NVRTC. */
+    KernelError (*compile)(const char *source, const char *path);
     const Backend *backend;
 } CudaModule;
 

@@ -48,6 +48,7 @@ local opt = lt.options({
   fsdp = { false, "shard weights, gradients and optimizer state" },
   shard_optimizer = { false, "shard the optimizer's state alone" },
   recompute = { false, "recompute activations" },
+  profile = { false, "then time each op and kernel of one more step" },
 }, lt.machine.options, { dtype = "f32" })
 
 lt.machine.use(opt)
@@ -112,3 +113,4 @@ if lt.dist.rank == 0 then
     ranks = lt.dist.size,
   }))
 end
+if opt.profile then lt.profile(step) end

@@ -24,10 +24,8 @@ local opt = lt.options(lt.data.options, lt.optim.options, lt.Run.options, {
   save_every = { 500, alias = "save_steps" },
   eval_every = 0,
 })
-if opt.transfer_group and (opt.fsdp or lt.dist.size < 2 or not opt.save_only_model) then
-  lt.fail(
-    "--transfer_group needs two or more ranks and --save_only_model, and cannot go with --fsdp"
-  )
+if opt.transfer_group and (opt.fsdp or opt.lora or lt.dist.size < 2 or not opt.save_only_model) then
+  lt.fail("--transfer_group needs two or more ranks and --save_only_model, and no --fsdp or --lora")
 end
 
 local run = lt.Run(opt)

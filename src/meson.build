@@ -6,6 +6,7 @@ sources += files(
   'bind/device.c',
   'bind/dist.c',
   'bind/file.c',
+  'bind/fused.c',
   'bind/handle.c',
   'bind/http.c',
   'bind/key.c',
@@ -16,6 +17,7 @@ sources += files(
   'bind/modules.c',
   'bind/optim.c',
   'bind/random.c',
+  'bind/socket.c',
   'bind/storage.c',
   'bind/sys.c',
   'bind/tokenizer.c',
@@ -38,6 +40,7 @@ sources += files(
   'io/bpe_encode.c',
   'io/file.c',
   'io/http.c',
+  'io/socket.c',
   'io/spiece.cpp',
   'main.c',
 )

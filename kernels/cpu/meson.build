@@ -5,6 +5,7 @@ per_isa = files(
   'attention_tiles.c',
   'cross_entropy.c',
   'dropout.c',
+  'fused.c',
   'index.c',
   'map.c',
   'map_ops.c',

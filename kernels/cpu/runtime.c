@@ -1,5 +1,6 @@
 #include "kernels/cpu/runtime.h"
 
+#include <dlfcn.h>
 #include <omp.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -39,6 +40,12 @@ KernelError cpu_copy(Stream stream, void *to, const void *from, size_t bytes) {
 KernelError cpu_synchronize(Stream stream) {
     (void)stream;
     return NULL;
+}
+
+KernelError cpu_load(const char *path, const char *name, const void **function) {
+    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    *function = library ? dlsym(library, name) : NULL;
+    return *function ? NULL : cpu_error("%s", dlerror());
 }
 
 void *cpu_scratch(size_t bytes) {

@@ -8,6 +8,7 @@ void *cpu_reserve(size_t bytes);
 void cpu_unreserve(void *segment, size_t bytes);
 KernelError cpu_copy(Stream stream, void *to, const void *from, size_t bytes);
 KernelError cpu_synchronize(Stream stream);
+KernelError cpu_load(const char *path, const char *name, const void **function);
 
 /* Working memory for the running kernel, aligned to a page and kept for the next one; NULL if
  * there is none. A later call may move it. Call it outside parallel regions. */

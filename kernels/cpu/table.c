@@ -8,4 +8,5 @@ const Backend KERNEL(backend) = {.reserve = cpu_reserve,
                                  .upload = cpu_copy,
                                  .download = cpu_copy,
                                  .synchronize = cpu_synchronize,
+                                 .load = cpu_load,
                                  KERNELS(KERNEL_ENTRY)};

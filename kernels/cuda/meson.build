@@ -3,6 +3,7 @@ cuda_sources = files(
   'attention.cu',
   'attention_plain.cu',
   'attention_tiled.cu',
+  'fused.cu',
   'index.cu',
   'layers.cu',
   'map.cu',
@@ -25,7 +26,7 @@ foreach number : architectures
 endforeach
 cuda_flags += ['-gencode', 'arch=compute_@0@,code=compute_@0@'.format(architectures[-1])]
 
-modules = {'cuda': [cuda_sources, '-lcublas']}
+modules = {'cuda': [cuda_sources, ['-lcublas', '-lnvrtc']]}
 if cc.has_header('nccl.h', args: '-I' + cuda_home / 'include')
   modules += {'nccl': [nccl_sources, '-lnccl']}
 else

@@ -20,7 +20,7 @@ struct {
     int *fault;
     char *stages;
     cudaEvent_t stage_free[STAGES];
-    int stage;
+    int stage, capability;
     size_t staged;
     float *scratch;
     int64_t scratch_floats;
@@ -115,6 +115,7 @@ bool open_device(int index, size_t *free_bytes) {
     size_t total = 0;
     if (!CUDA(cudaGetDeviceProperties(&properties, index))) return false;
     snprintf(gpu.name, sizeof gpu.name, "%s", properties.name);
+    gpu.capability = 10 * properties.major + properties.minor;
     if (properties.major < 8) return cuda_fail(gpu.name, "luatrain needs compute capability 8.0");
     bool ok =
         CUDA(cudaSetDevice(index)) &&
@@ -136,7 +137,8 @@ KernelError open(int index, Stream *stream, const char **name, size_t *free_byte
 }
 
 #define KERNEL_ENTRY(name, Args) cuda_##name,
-const Backend backend = {reserve, unreserve, upload, download, synchronize, KERNELS(KERNEL_ENTRY)};
+const Backend backend = {
+    reserve, unreserve, upload, download, synchronize, cuda_load, KERNELS(KERNEL_ENTRY)};
 
 } // namespace
 
@@ -146,6 +148,10 @@ cudaStream_t cuda_stream() {
 
 bool cuda_setting(GpuSetting setting) {
     return gpu.settings[setting];
+}
+
+int cuda_capability() {
+    return gpu.capability;
 }
 
 int *cuda_fault() {
@@ -191,6 +197,7 @@ extern "C" __attribute__((visibility("default"))) const CudaModule *luatrain_cud
         open,
         [](GpuSetting setting, bool on) { gpu.settings[setting] = on; },
         [](GpuWatch watch) { gpu.watch = watch; },
+        cuda_compile,
         &backend};
     return &module;
 }

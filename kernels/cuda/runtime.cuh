@@ -32,6 +32,10 @@ float *cuda_scratch(int64_t floats);
 
 bool cuda_start_blas();
 
+int cuda_capability(); /* such as 90 */
+KernelError cuda_compile(const char *source, const char *path);
+KernelError cuda_load(const char *path, const char *name, const void **function);
+
 /* c = alpha a b + beta c, for the views of MatmulArgs. */
 void cuda_multiply(const View &a, const View &b, const View &c, float alpha, float beta);
 

@@ -6,7 +6,7 @@
 ---@field command string[] the whole command line, from the program's name on
 ---@field arguments string[] the words after the recipe
 ---@field recipe? { name: string, path: string } nil in the REPL and under -e
-local host = { arguments = {} }
+local host = { arguments = {}, started = os.time() }
 
 ---The rank that a launcher gave this process. Unlike luatrain.dist, it does not start MPI.
 ---@type integer?

@@ -7,6 +7,10 @@ local ERASE_LINE = "\r\27[K"
 
 local status = ""
 
+---Takes notes and results in place of the terminal, while an attached user's line runs.
+---@type fun(text: string)?
+log.sink = nil
+
 ---@param text string
 local function write(text)
   if (host.launcher_rank or 0) == 0 then io.stderr:write(text) end
@@ -15,6 +19,7 @@ end
 ---Prints a line, above the progress bar if there is one.
 ---@param format string as for `string.format`; a user's text goes in the arguments
 function log.note(format, ...)
+  if log.sink then return log.sink(format:format(...) .. "\n") end
   write((status == "" and "" or ERASE_LINE) .. format:format(...) .. "\n" .. status)
 end
 

@@ -26,4 +26,9 @@ function protect.call(cleanup, state, fn, ...)
   return finish(cleanup, state, xpcall(fn, protect.handler, ...))
 end
 
+---@return { n: integer } values all the arguments, with their count
+function protect.pack(...)
+  return { n = select("#", ...), ... }
+end
+
 return protect

@@ -39,6 +39,9 @@
 ---@field transpose fun(tensor: Tensor, a: integer, b: integer): Tensor
 ---@field expand fun(tensor: Tensor, shape: integer[]): Tensor
 ---@field map fun(op: string, out: Tensor?, ...: Tensor|number): Tensor
+---@field fused fun(program: userdata, ...: Tensor|number)
+---@field load_program fun(path: string, name: string, kinds: string, device: string): userdata?, string?
+---@field gpu_compile fun(source: string, path: string): true?, string?
 ---@field reduce fun(op: string, x: Tensor, dim: integer, into?: Tensor): Tensor
 ---@field cumsum fun(x: Tensor, dim: integer): Tensor
 ---@field softmax fun(x: Tensor, log?: boolean): Tensor

@@ -20,7 +20,13 @@
 ---@field piece fun(self: luatrain.Engine, id: integer): string, string
 ---@field id fun(self: luatrain.Engine, piece: string): integer?
 
----Files, tokenizers, HTTP and the line editor. src/bind describes each function.
+---@class luatrain.Socket
+---@field accept fun(self: luatrain.Socket): luatrain.Socket?
+---@field send fun(self: luatrain.Socket, message: string): boolean
+---@field receive fun(self: luatrain.Socket, seconds: number): string|false|nil
+---@field close fun(self: luatrain.Socket)
+
+---Files, tokenizers, HTTP, sockets and the line editor. src/bind describes each function.
 ---@class luatrain.Io
 ---@field open fun(path: string, mode: "read"|"write"|"lock"): luatrain.NativeFile?, string?
 ---@field bpe fun(pieces: string[], merges: string[], ...: any): luatrain.Engine?, string?
@@ -29,6 +35,8 @@
 ---@field nfc fun(text: string): string
 ---@field first_bad_byte fun(text: string): integer?
 ---@field request fun(url: string, headers: string[], ...: any): integer?, string, boolean?
+---@field listen fun(folder: string, name: string): luatrain.Socket?, string?
+---@field connect fun(folder: string, name: string): luatrain.Socket?, string?
 ---@field read_line fun(prompt: string, complete?: function): string|false|nil
 ---@field remember_line fun(line: string)
 ---@field sync_history fun(path: string, save: boolean)

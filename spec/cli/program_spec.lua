@@ -43,6 +43,46 @@ describe("the program", function()
     )
   end)
 
+  it("opens it at a breakpoint, and under -i at the place of an error", function()
+    local recipe = "local lt, outer = require('luatrain'), 5\nlocal function f(x)\n"
+      .. "  local y = x * 2\n  lt.breakpoint()\n  print(y)\n  return y + lt.ones(3)\nend\n"
+      .. "pcall(lt.no_grad, error, 'caught')\nlt.scope(f, lt.ones(2))\n"
+    local folder = support.temp_folder({ ["mine.lua"] = recipe:gsub("  lt.breakpoint%(%)\n", "") })
+    local result =
+      training.run(folder, "-i mine.lua", { stdin = "y:sum():item() + outer", status = 1 })
+    assert.matches("\n9\n$", result.stdout)
+    training.says("mine.lua:5: add: the shapes", result)
+    folder = support.temp_folder({ ["mine.lua"] = recipe })
+    assert.equal("5\n", training.run(folder, "mine.lua", { stdin = "y = outer" }).stdout)
+  end)
+
+  it("runs the REPL's lines on every rank", function()
+    local result = training.run(nil, {}, { stdin = "lt.dist.sum(2)\nlt.dist.rank\n", ranks = 2 })
+    assert.equal("4\n0\n[rank 1] 1\n", result.stdout)
+  end)
+
+  it("has help from the source's annotations", function()
+    local lines =
+      "help(lt.attention)\nhelp(lt.ones(1).gelu)\nhelp(lt.nn.Linear)\nhelp(lt)\nhelp('topk')\n"
+    local result = training.run(nil, {}, { stdin = lines })
+    for _, text in ipairs({
+      "lt.attention(q, k, v, options)\n  softmax(",
+      ".kv_heads? integer",
+      "the tanh form",
+      "Linear(inputs, outputs, settings)",
+      "\n  no_grad              Calls",
+      "The `k` largest",
+    }) do
+      assert.truthy(result.stdout:find(text, 1, true), text)
+    end
+  end)
+
+  it("counts values into a histogram", function()
+    local result = training.run(nil, {}, { stdin = "histogram({ 0, 1, 1, 4, 0 / 0 }, 2)" })
+    assert.matches("^ +0 ┤[^ ]+ 3\n +2 ┤[^ ]+ 1\n", result.stdout)
+    assert.matches("4 values from 0 to 4, mean 1.5, deviation 1.5, and 1 not finite", result.stdout)
+  end)
+
   it("completes names, methods and fields", function()
     local complete = require("luatrain.cli.complete")
     local names = { lt = require("luatrain"), x = require("luatrain").ones(1) }

@@ -85,6 +85,23 @@ describe("on the GPU #gpu", function()
     assert.equal("file", fs.kind(folder .. "/moved/model/model.safetensors"))
   end)
 
+  it("lt.kernel compiles with NVRTC, and agrees with the built-in ops", function()
+    local code = [[local fused = lt.kernel(function(x, bias, n)
+        local u = x + bias
+        return n * u * (1 + math.tanh(math.sqrt(2 / math.pi) * (u + 0.044715 * u ^ 3)))
+          + (u:gelu_erf() + u:sin() * u:cos() + (u:abs() + 1):log() ^ 1.5 + u:floor() + u:erf()):clamp(-9, 9) * 0
+      end)
+      for dtype, tolerance in pairs({ f32 = 1e-5, bf16 = 0.02 }) do
+        local x, bias = lt.randn(7, 45):to(dtype):requires_grad_(), lt.randn(45):to(dtype)
+        local twin = x:detach():to("f32"):clone():requires_grad_()
+        local y, expected = fused(x, bias, 0.5), (twin + bias):gelu();
+        (y:sum() + expected:sum()):backward()
+        print(((y - expected):abs() + (x.grad - twin.grad):abs()):max():item() < tolerance * 2)
+      end]]
+    local result = cuda.run(code)
+    assert.same({ "true\ntrue\n", false }, { result.stdout, result.stderr:find("generic") ~= nil })
+  end)
+
   it("training in bf16, with tiled attention, stays near the CPU's", function()
     local job = JOBS[1] .. SMALL .. "--d_model 32 --heads 1 --dtype bf16 --device "
     assert.tensors_close(losses(job .. "cpu"), losses(job .. "cuda", cuda.options()), 0.01)

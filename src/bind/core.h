@@ -7,6 +7,7 @@
 void bind_attention(lua_State *L);
 void bind_axes(lua_State *L);
 void bind_devices(lua_State *L);
+void bind_fused_kernels(lua_State *L);
 void bind_keys(lua_State *L);
 void bind_layers(lua_State *L);
 void bind_maps(lua_State *L);

@@ -11,6 +11,7 @@ static int open_core(lua_State *L) {
     bind_attention(L);
     bind_axes(L);
     bind_devices(L);
+    bind_fused_kernels(L);
     bind_keys(L);
     bind_layers(L);
     bind_maps(L);
@@ -27,6 +28,7 @@ static int open_io(lua_State *L) {
     bind_files(L);
     bind_http(L);
     bind_line_editor(L);
+    bind_sockets(L);
     bind_tokenizers(L);
     return 1;
 }

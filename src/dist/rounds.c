@@ -115,7 +115,7 @@ void rounds_finish(Rounds *rounds) {
                                .own_place = transfer->group.rank,
                                .own = in_whole.data,
                                .out = own.data});
-    } else if (own.bytes > 0 && own.data != in_whole.data) {
+    } else if (own.bytes > 0 && in_whole.data && own.data != in_whole.data) {
         memcpy(in_whole.data, own.data, own.bytes);
     }
     rounds->round++;

@@ -3,9 +3,12 @@
 local core = require("luatrain._core")
 local leaf = require("luatrain.autograd.leaf")
 
+local NONE = {}
+
 ---A stretch of the tape whose owner acts when the backward pass reaches it and leaves it.
 ---@class luatrain.Region
 ---@field parent? luatrain.Region
+---@field is_replay? boolean whether its ops have all run once before
 ---@field enter? fun()
 ---@field leave? fun()
 ---@field record? fun(node: luatrain.Context) sees each op as it is recorded
@@ -90,6 +93,9 @@ local function take_outputs(node, pending)
       gradients[i] = core.alias(pending[info])
       core.release(pending[info])
       pending[info] = nil
+      for _, hook in ipairs(info.hooks or NONE) do
+        hook(gradients[i])
+      end
     end
   end
   if not next(gradients) then return nil end

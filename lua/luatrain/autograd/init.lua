@@ -13,6 +13,7 @@ local autograd = {}
 
 ---@class luatrain.Op: luatrain.OpRules
 ---@field name string
+---@field line table where it is defined, from debug.getinfo
 
 local IS_FLOAT = { f32 = true, bf16 = true }
 
@@ -60,6 +61,15 @@ end
 function autograd.within(region, fn, ...)
   region.parent, current_region = current_region, region
   return protect.call(set_region, region.parent, fn, ...)
+end
+
+---@return boolean replaying whether the running ops are being recomputed
+function autograd.is_replaying()
+  local region = current_region
+  while region and not region.is_replay do
+    region = region.parent
+  end
+  return region ~= nil
 end
 
 ---@param tensor Tensor
@@ -119,6 +129,14 @@ local function record(op, node, ...)
   return attach(node, autograd.no_grad(op.forward, node, ...))
 end
 
+---Runs each rule in the op's place, to time or check it.
+---@type (fun(name: string, pass: string, rule: function, ctx: luatrain.Context, ...: any): ...)?
+autograd.observer = nil
+
+---The rules of each op's function.
+---@type table<function, luatrain.Op>
+autograd.ops = setmetatable({}, { __mode = "k" })
+
 ---Makes a differentiable function from its two rules. Neither rule is recorded.
 ---@param name string
 ---@param rules luatrain.OpRules
@@ -127,8 +145,14 @@ function autograd.op(name, rules)
   if type(rules) ~= "table" or not rules.forward or not rules.backward then
     error("op: give a name, then a table with a forward and a backward function", 2)
   end
-  local op = { name = name, forward = rules.forward, backward = rules.backward }
-  return function(...)
+  local op = { name = name, line = debug.getinfo(2, "Sl") }
+  for pass, rule in pairs({ forward = rules.forward, backward = rules.backward }) do
+    op[pass] = function(...)
+      if autograd.observer then return autograd.observer(name, pass, rule, ...) end
+      return rule(...)
+    end
+  end
+  local function call(...)
     if autograd.prefetching then await_parameters(...) end
     local inputs = recording and tracked_inputs(...)
     if not inputs then return op.forward(setmetatable({}, Context), ...) end
@@ -136,6 +160,8 @@ function autograd.op(name, rules)
     local node = { _op = op, _order = order, _inputs = inputs, _region = current_region }
     return core.scope_close(core.scope_open(), record(op, setmetatable(node, Context), ...))
   end
+  autograd.ops[call] = op
+  return call
 end
 
 ---@param tensor any

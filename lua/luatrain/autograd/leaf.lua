@@ -13,6 +13,8 @@ local core = require("luatrain._core")
 ---@field written? boolean whether `grad` holds a gradient
 ---@field spent? boolean whether an optimizer has used that gradient
 ---@field name? string a parameter's
+---@field is_table? boolean whether it has a row for each token or position: an embedding or a head
+---@field hooks? fun(gradient: Tensor)[]
 ---@field unit? luatrain.Unit the flat buffers in which a parameter lies
 ---@field offset? integer where in them, from 0
 ---@field serial? integer a parameter's place in the order of making

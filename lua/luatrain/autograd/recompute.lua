@@ -29,6 +29,7 @@ local function replay(nodes, keys, fn, ...)
     end
     node._saved, node._versions = again._saved, again._versions
   end
+  region.is_replay = true
   autograd.with_recording(true, random.with_journal, keys, true, autograd.within, region, fn, ...)
   core.scope_close(mark)
 end

@@ -41,7 +41,8 @@ local function complete(environment, line)
   if not line:find("%S") then return "  " end
   local path, start = line:match("[%w_.:%[%]]*$"):match("^(.-)([%w_]*)$")
   local names, matches = {}, {}
-  add_fields(look_up(environment, path), names)
+  local after_call = path == ":" -- its result is unknown, but most likely a tensor
+  add_fields(after_call and require("luatrain.tensor") or look_up(environment, path), names)
   for _, name in ipairs(sorted_names(names)) do
     local hidden = name:find("^_") and start == ""
     if name:sub(1, #start) == start and not hidden then matches[#matches + 1] = name end
@@ -54,4 +55,8 @@ local function complete(environment, line)
     common == start and matches[2] and table.concat(matches, "  ") or nil
 end
 
-return complete
+return setmetatable({ add_fields = add_fields }, {
+  __call = function(_, environment, line)
+    return complete(environment, line)
+  end,
+})

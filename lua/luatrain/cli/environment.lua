@@ -1,5 +1,18 @@
----Where the REPL's names live: among a running function's variables, and then the globals.
+---Where the REPL's names live: among a function's variables, then the globals, then its own tools.
+local host = require("luatrain.host")
+
 local environment = {}
+
+local TOOLS = { help = true, histogram = true, plot = true, reload = true }
+
+---@param frame table from debug.getinfo
+---@return boolean own whether it runs a user's code or a model's, and not the library's
+function environment.is_users(frame)
+  local library = "@" .. host.root .. "/lua/luatrain/"
+  local inside = frame.source:sub(1, #library) == library
+    and not frame.source:find("/models/", #library, true)
+  return frame.currentline > 0 and not inside
+end
 
 ---@return integer depth of the caller's stack
 local function stack_depth()
@@ -10,42 +23,104 @@ local function stack_depth()
   return depth - 1
 end
 
----Assigning to one of the function's variables changes it for the function too.
----@param level integer of the function, as the caller would give it to debug.getinfo
+---@alias luatrain.Place { get: (fun(): any), set: fun(value: any) }
+
+---@param places table<string, luatrain.Place>
+---@param tools? table<string, any> beside the usual ones
 ---@return table
-function environment.of(level)
+local function new(places, tools)
+  local lt, names = require("luatrain"), {}
+  rawset(_G, "lt", rawget(_G, "lt") or lt)
+  for _, holder in ipairs({ TOOLS, places, tools }) do
+    for name in pairs(holder) do
+      names[name] = true
+    end
+  end
+  return setmetatable({}, {
+    names = names,
+    fallback = _G,
+    __index = function(_, name)
+      if places[name] then return places[name].get() end
+      if _G[name] ~= nil then return _G[name] end
+      return tools and tools[name] or TOOLS[name] and lt[name] or nil
+    end,
+    __newindex = function(_, name, value)
+      if places[name] then return places[name].set(value) end
+      _G[name] = value
+    end,
+  })
+end
+
+---@param level integer of a function, as the caller would give it to debug.getinfo
+---@return table<string, luatrain.Place> places its variables, valid while it runs
+function environment.places(level)
   local height, fn = stack_depth() - (level + 1), debug.getinfo(level + 1, "f").func
   local places = {}
   for i = 1, math.huge do
     local name = debug.getupvalue(fn, i)
     if not name then break end
-    places[name] = { upvalue = i }
+    places[name] = {
+      get = function()
+        return (select(2, debug.getupvalue(fn, i)))
+      end,
+      set = function(value)
+        debug.setupvalue(fn, i, value)
+      end,
+    }
   end
   for i = 1, math.huge do
     local name = debug.getlocal(level + 1, i)
     if not name then break end
-    if not name:find("^%(") then places[name] = { slot = i } end
+    places[name] = not name:find("^%(")
+        and {
+          get = function()
+            return (select(2, debug.getlocal(stack_depth() - height, i)))
+          end,
+          set = function(value)
+            debug.setlocal(stack_depth() - height, i, value)
+          end,
+        }
+      or nil
   end
-  return setmetatable({}, {
-    names = places,
-    fallback = _G,
-    __index = function(_, name)
-      local place = places[name]
-      if not place then return _G[name] end
-      if place.upvalue then return (select(2, debug.getupvalue(fn, place.upvalue))) end
-      return (select(2, debug.getlocal(stack_depth() - height, place.slot)))
-    end,
-    __newindex = function(_, name, value)
-      local place = places[name]
-      if not place then
-        _G[name] = value
-      elseif place.upvalue then
-        debug.setupvalue(fn, place.upvalue, value)
-      else
-        debug.setlocal(stack_depth() - height, place.slot, value)
+  return places
+end
+
+---@return table<string, luatrain.Place> places of the user's running functions; the innermost win
+local function users_places()
+  local places = {}
+  for level = stack_depth(), 2, -1 do
+    if environment.is_users(debug.getinfo(level, "Sl")) then
+      for name, place in pairs(environment.places(level)) do
+        places[name] = place
       end
-    end,
-  })
+    end
+  end
+  return places
+end
+
+---The variables of the user's running functions. Assigning to one changes it for its function too.
+---@param tools? table<string, any>
+---@return table
+function environment.here(tools)
+  return new(users_places(), tools)
+end
+
+---The same with copies, which outlive those functions.
+---@return table
+function environment.snapshot()
+  local places = users_places()
+  for name, place in pairs(places) do
+    local value = place.get()
+    places[name] = {
+      get = function()
+        return value
+      end,
+      set = function(other)
+        value = other
+      end,
+    }
+  end
+  return new(places)
 end
 
 return environment

@@ -1,23 +1,17 @@
 ---Turns an error into what the user reads. A traceback starts at the user's own line.
+local environment = require("luatrain.cli.environment")
 local errors = require("luatrain.errors")
-local host = require("luatrain.host")
 
 local faults = {}
 
 local MOST_FRAMES = 20
 
 ---The latest error that was seen, and its text from where it was raised.
----@type { problem: any, text: string? }
+---@type { problem: any, text: string?, names: table? }
 local latest = {}
 
----@param frame table from debug.getinfo
----@return boolean
-local function is_users(frame)
-  local library = "@" .. host.root .. "/lua/luatrain/"
-  local inside = frame.source:sub(1, #library) == library
-    and not frame.source:find("/models/", #library, true)
-  return frame.currentline > 0 and not inside
-end
+---Whether to keep the variables at the place of an error, for the REPL.
+faults.keeps_variables = false
 
 ---@param frame table
 ---@return string place such as recipes/mine.lua:41
@@ -31,7 +25,7 @@ local function describe(problem)
   local message, lines, level = tostring(problem), {}, 3
   local frame = debug.getinfo(level, "Sln")
   while frame and #lines < MOST_FRAMES do
-    if is_users(frame) then
+    if environment.is_users(frame) then
       local named = message:find(frame.short_src .. ":%d+:")
         or message:find("^[^\n]*%.lua:%d+: ") and not message:find("/lua/luatrain/", 1, true)
       if
@@ -55,20 +49,21 @@ end
 ---@param problem any
 ---@return any problem
 function faults.note(problem)
-  if not errors.is_failure(problem) and not (latest.text and rawequal(latest.problem, problem)) then
-    latest = { problem = problem, text = describe(problem) }
-  end
+  if (latest.text or latest.names) and rawequal(latest.problem, problem) then return problem end
+  latest = { problem = problem, text = not errors.is_failure(problem) and describe(problem) or nil }
+  latest.names = faults.keeps_variables and environment.snapshot() or nil
   return problem
 end
 
 ---@param problem any
 ---@return string text
 ---@return integer status
+---@return table? names the variables where it was raised, if they were kept
 function faults.explain(problem)
-  local text = rawequal(latest.problem, problem) and latest.text or tostring(problem)
+  local seen = rawequal(latest.problem, problem) and latest or {}
   latest = {}
-  if not errors.is_failure(problem) then return text, 1 end
-  return problem.message ~= "" and "luatrain: " .. problem.message or "", problem.status
+  if not errors.is_failure(problem) then return seen.text or tostring(problem), 1, seen.names end
+  return problem.message ~= "" and "luatrain: " .. problem.message or "", problem.status, seen.names
 end
 
 return faults

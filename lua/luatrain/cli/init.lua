@@ -15,6 +15,8 @@ Usage:
   luatrain RECIPE [options]         a path, or the name of an installed recipe
   luatrain -i RECIPE [options]      then a REPL among the recipe's variables
   luatrain -e CODE                  runs CODE, with the library as `lt`
+  luatrain attach RUN_FOLDER        pauses a running job, and opens a REPL in it
+  luatrain new NAME [RECIPE]        copies a recipe and its model here, to edit
   luatrain --version
   mpirun -np 4 luatrain RECIPE ...  one rank a process
 
@@ -54,7 +56,8 @@ local function run_recipe(words, interactive)
   local chunk, problem = load(text, "@" .. path, "t")
   if not chunk then return errors.fatal("%s", problem) end
   if not interactive then return chunk(unpack(words)) end
-  local staying = load(text .. "\n;require('luatrain.cli.repl').here()", "@" .. path, "t")
+  faults.keeps_variables = true
+  local staying = load(text .. "\n;require('luatrain.cli.repl').start()", "@" .. path, "t")
   if staying then return staying(unpack(words)) end
   chunk(unpack(words)) -- it ends with `return`, so its variables are gone
   require("luatrain.cli.repl").start()
@@ -65,6 +68,8 @@ local function run(words)
   local first = words[1]
   if first == "--help" or first == "-h" then return print_help() end
   if first == "--version" then return print_version() end
+  if first == "attach" then return require("luatrain.live.attach")({ unpack(words, 2) }) end
+  if first == "new" then return require("luatrain.cli.new")({ unpack(words, 2) }) end
   if first and not first:find("^%-") then return run_recipe(words, false) end
   rawset(_G, "lt", require("luatrain"))
   if not first or (first == "-i" and not words[2]) then
@@ -89,9 +94,15 @@ end
 ---@param problem any
 ---@return integer status
 local function fail(problem)
-  local text, status = faults.explain(problem)
+  local text, status, names = faults.explain(problem)
   local rank, dist = host.launcher_rank, package.loaded["luatrain.dist"]
   log.status("")
+  if names and (status == 0 or status == 1) and not rank then
+    require("luatrain._sys").catch_signals(false)
+    io.stderr:write(text, text ~= "" and "\n" or "")
+    require("luatrain.cli.repl").alone(names, "among the variables where it ended. Ctrl-D leaves.")
+    return status
+  end
   if text == "" then return pcall(end_ranks) and status or 1 end
   -- Most errors happen on every rank. Rank 0 then ends the job before the others repeat it.
   if (rank or 0) > 0 then require("luatrain._sys").sleep(FIRST_RANKS_TURN) end

@@ -1,126 +1,125 @@
----Reads Lua, runs it and prints the results.
+---Reads Lua from the user, has it run, and prints the results.
 local cache = require("luatrain.cache")
 local complete = require("luatrain.cli.complete")
-local core = require("luatrain._core")
-local faults = require("luatrain.cli.faults")
+local environment = require("luatrain.cli.environment")
 local fs = require("luatrain.fs")
 local host = require("luatrain.host")
+local line = require("luatrain.cli.line")
+local log = require("luatrain.log")
 local native = require("luatrain._io")
-local show = require("luatrain.cli.show")
 local sys = require("luatrain._sys")
 
 local repl = {}
 
----Hands a chunk's own `local` variables on to later lines.
----@param environment table
-local function export_locals(environment)
-  for i = 2, math.huge do
-    local name, value = debug.getlocal(2, i)
-    if not name then return end
-    if not name:find("^%(") then environment[name] = value end
-  end
+---Where lines run.
+---@class luatrain.Session
+---@field run fun(text: string): boolean, string? whether it went well, and what to print
+---@field complete fun(before: string): string, string?
+---@field greeting string for a terminal
+---@field hint? string for Ctrl-C at the prompt
+---@field is_over? fun(): boolean
+
+---@return boolean
+function repl.has_terminal()
+  return sys.columns(0) ~= nil and sys.columns(1) ~= nil and not host.launcher_rank
 end
 
----@param text string
----@return function? chunk
----@return string? problem nil if the text is only unfinished
-local function compile(text)
-  local chunk = load("return " .. text, "=repl", "t")
-  if chunk then return chunk end
-  local problem
-  chunk, problem = load(text, "=repl", "t")
-  if chunk then
-    return load("local _export = ...; " .. text .. "\n;_export()", "=repl", "t") or chunk
-  end
-  local _, as_expression = load("return " .. text, "=repl", "t")
-  local unfinished = tostring(problem):find("'<eof>'$") or tostring(as_expression):find("'<eof>'$")
-  return nil, not unfinished and problem or nil
-end
-
----@param ... any
----@return string? text nil if there are none
-local function show_all(...)
-  local texts = {}
-  for i = 1, select("#", ...) do
-    texts[i] = show((select(i, ...)))
-  end
-  return texts[1] and table.concat(texts, "\t")
-end
-
----@param chunk function
----@param environment table
----@return boolean ok
----@return string? text the results, or the error
-local function evaluate(chunk, environment)
-  local mark = core.scope_open()
-  setfenv(chunk, environment)
-  jit.off(chunk, true) -- compiled code would not notice Ctrl-C
-  sys.allow_interrupt(true)
-  local ok, result = xpcall(function()
-    return show_all(chunk(function()
-      return export_locals(environment)
-    end))
-  end, faults.note)
-  sys.allow_interrupt(false)
-  core.scope_keep(mark)
-  if ok then return true, result end
-  return false,
-    (faults.explain(result):gsub("\nstack traceback:\n  repl:%d+: in the main chunk$", ""))
-end
-
----@param environment table
+---@param session luatrain.Session
 ---@return fun(prompt: string): string|false|nil read false after Ctrl-C
-local function line_reader(environment)
-  if not (sys.columns(0) and sys.columns(1)) or host.launcher_rank then
-    return function()
+local function line_reader(session)
+  if sys.columns(0) then print(session.greeting) end
+  if not repl.has_terminal() then
+    return function(prompt)
+      io.stdout:write(sys.columns(0) and prompt or "")
+      io.stdout:flush()
       return io.read("*l")
     end
   end
   local history = cache.path("history")
   pcall(fs.mkdirs, (fs.split(history)))
   native.sync_history(history, false)
-  print(
-    ("luatrain %s. The library is `lt`. Tab completes, and Ctrl-D leaves."):format(host.version)
-  )
   return function(prompt)
-    local line = native.read_line(prompt, function(before)
-      return complete(environment, before)
-    end)
-    if not line then return io.write("\n") and line end
-    line = line:gsub("\n$", "")
-    if line:find("%S") then
-      native.remember_line(line)
+    local text = native.read_line(prompt, session.complete)
+    if not text then
+      io.write("\n", text == false and session.hint and session.hint .. "\n" or "")
+      return text
+    end
+    text = text:gsub("\n$", "")
+    if text:find("%S") then
+      native.remember_line(text)
       native.sync_history(history, true)
     end
-    return line
+    return text
   end
 end
 
----Runs until the input ends.
----@param environment? table
-function repl.start(environment)
-  environment = environment or _G
-  local read, pending = line_reader(environment), nil
-  while true do
+---@param ok boolean
+---@param output string?
+function repl.print(ok, output)
+  if output then (ok and io.stdout or io.stderr):write(output, "\n") end
+  io.stdout:flush()
+end
+
+---Runs until the input or the session ends.
+---@param session luatrain.Session
+function repl.serve(session)
+  log.status("")
+  local read, pending = line_reader(session), nil
+  while not (session.is_over and session.is_over()) do
     io.stdout:flush()
-    local line = read(pending and ">> " or "> ")
-    if line == nil then break end
-    local text = line and (pending and pending .. "\n" or "") .. line
-    local chunk, problem = compile(text or "")
-    local ok, output = problem == nil, problem
-    if chunk then
-      ok, output = evaluate(chunk, environment)
-    end
+    local typed = read(pending and ">> " or "> ")
+    if typed == nil then break end
+    local text = typed and (pending and pending .. "\n" or "") .. typed or ""
+    local chunk, problem = line.compile(text)
     pending = not chunk and not problem and text or nil
-    if output then (ok and io.stdout or io.stderr):write(output, "\n") end
+    if problem then repl.print(false, problem) end
+    if chunk and text:find("%S") then repl.print(session.run(text)) end
   end
-  if pending then io.stderr:write("the input ended in the middle of: ", pending, "\n") end
+  if pending then repl.print(false, "the input ended in the middle of: " .. pending) end
 end
 
----Opens the REPL among the caller's variables.
-function repl.here()
-  rawset(_G, "lt", rawget(_G, "lt") or require("luatrain"))
-  repl.start(require("luatrain.cli.environment").of(2))
+---A session in this process alone.
+---@param names table from luatrain.cli.environment
+---@param greeting string
+---@return luatrain.Session
+function repl.session(names, greeting)
+  return {
+    greeting = greeting,
+    run = function(text)
+      return line.run(text, names, sys.allow_interrupt)
+    end,
+    complete = function(before)
+      return complete(names, before)
+    end,
+  }
+end
+
+---Other ranks wait for this one without a time limit.
+---@param names table
+---@param greeting string
+function repl.alone(names, greeting)
+  local dist, session = package.loaded["luatrain.dist"], repl.session(names, greeting)
+  if type(dist) == "table" then return dist.patiently(repl.serve, session) end
+  repl.serve(session)
+end
+
+---Opens the REPL among the user's variables. Under mpirun, each line runs on every rank.
+function repl.start()
+  local names = environment.here()
+  local greeting = "luatrain %s. The library is `lt`. Try help(). Tab completes, and Ctrl-D leaves."
+  local session = repl.session(names, greeting:format(host.version))
+  if not host.launcher_rank then return repl.serve(session) end
+  require("luatrain.live.lockstep").serve(names, {}, function(run)
+    session.run = run
+    repl.serve(session)
+  end)
+end
+
+---Opens the REPL among the caller's variables. Ctrl-D goes on. Under mpirun, only rank 0 has input.
+function repl.breakpoint()
+  local caller = debug.getinfo(2, "Sl")
+  local greeting = "breakpoint at %s:%d. Ctrl-D goes on."
+  repl.alone(environment.here(), greeting:format(caller.short_src, caller.currentline))
 end
 
 return repl

@@ -1,5 +1,6 @@
 ---A set of ranks, and the collectives among them. Its functions are called with a dot.
 local errors = require("luatrain.errors")
+local guard = require("luatrain.dist.guard")
 local native = require("luatrain._dist")
 local values = require("luatrain.dist.values")
 
@@ -57,6 +58,7 @@ local function new_group(members, rank)
   for _, name in ipairs(COLLECTIVES) do
     local function start(tensor, ...)
       if tensor == group then error(("call %s with a dot, not a colon"):format(name), 2) end
+      if guard.check then guard.check(members, name, tensor, ...) end
       native.poll() -- frees what handles that were dropped still pin
       local flight, problem = native[name](members, tensor, ...)
       if not flight then errors.fatal("%s", problem) end

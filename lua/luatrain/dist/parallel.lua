@@ -10,6 +10,9 @@ local recompute = require("luatrain.autograd.recompute")
 ---@field fsdp? boolean shard weights, gradients and optimizer state
 ---@field shard_optimizer? boolean shard the optimizer's state alone
 ---@field recompute? boolean keep only each block's input for the backward pass
+---@field lora? integer train only adapters of this rank
+---@field lora_alpha? number
+---@field lora_targets? string
 ---@field freeze? string a Lua pattern: parameters whose names match are not trained
 
 ---A block is a module in a list, such as a transformer's layer.
@@ -79,6 +82,11 @@ local function parallel(model, options)
     end
   end
   module:_name_parts()
+  local head = module.head and core.info((module:head()))
+  if head then head.is_table = true end
+  if options.lora then
+    require("luatrain.nn.lora").prepare(module, options --[[@as any]])
+  end
   if options.freeze then freeze(module, options.freeze) end
   local sharded = options.fsdp and dist.size > 1 and Sharded.new(dist)
   local layout = sharded

@@ -38,9 +38,7 @@ end
 ---@param stops table<integer, true>
 ---@return integer[][]
 local function beam_search(model, prompts, options, stops)
-  local beams, limit =
-    options.beams, --[[@as integer]]
-    options.max_tokens or 100
+  local beams, limit = options.beams or 1, options.max_tokens or 100
   local repeated, searches, scores, outputs = {}, {}, {}, {}
   for i, prompt in ipairs(prompts) do
     searches[i] = { offset = #repeated, finished = {} }
@@ -73,7 +71,7 @@ local function beam_search(model, prompts, options, stops)
         local parent, id =
           search.offset + math.floor((place - 1) / vocabulary) + 1, (place - 1) % vocabulary
         if stops[id] or step == limit then
-          local ids = stops[id] and copy(outputs[parent]) or copy(outputs[parent], id)
+          local ids = copy(outputs[parent], not stops[id] and id or nil)
           if rank <= beams then finish(search, ids, values[row][rank] / step, beams) end
         elseif filled < beams then
           filled = filled + 1

@@ -117,6 +117,9 @@ function Layout:end_update()
   self.spent = true
 end
 
+---Puts every rank in one state, after code that may have failed on some of them.
+function Layout.settle(_) end
+
 ---Forgets the gradients.
 function Layout:renew()
   for _, transfer in ipairs(self.sent) do

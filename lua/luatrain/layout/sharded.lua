@@ -93,6 +93,15 @@ function Sharded:end_backward()
   self:land()
 end
 
+function Sharded:settle()
+  self:land()
+  for _, unit in ipairs(self.units) do
+    unit:release()
+    if not core.is_hollow(unit.grads) then core.drop(unit.grads) end
+    unit:mark("written", false)
+  end
+end
+
 function Sharded:finish()
   for _, unit in ipairs(self.buckets) do
     if not unit.has_own_grads then

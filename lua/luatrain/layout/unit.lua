@@ -20,7 +20,7 @@ local parameter = require("luatrain.nn.parameter")
 ---@field has_values? boolean
 ---@field has_own_grads? boolean
 ---@field gathering? luatrain.Transfer
----@field version integer of the weights when they were gathered
+---@field version? integer of the weights when they were gathered; nil if that failed to start
 local Unit = {}
 Unit.__index = Unit
 
@@ -94,6 +94,25 @@ function Unit.overlap(tensor, first, count)
   return start - first, math.max(0, stop - start), start - offset
 end
 
+---Two functions between a whole tensor of a parameter's shape and this rank's own part of it.
+---@param tensor Tensor
+---@return fun(part: Tensor): Tensor whole every rank must call it
+---@return fun(whole: Tensor): Tensor own
+function Unit:converters(tensor)
+  local _, length, inside = Unit.overlap(tensor, self.first, self.own)
+  local shape = core.shape(tensor)
+  local function own(whole)
+    return core.narrow(core.reshape(whole, { -1 }), 1, length > 0 and inside + 1 or 1, length)
+  end
+  local function whole(part)
+    if not self.layout.shard then return core.reshape(part, shape) end
+    local sum = core.map("copy", core.empty(shape, "f32"), 0)
+    core.map("copy", own(sum), part)
+    return self.layout.group.all_reduce(sum)
+  end
+  return whole, own
+end
+
 ---@return Tensor kept the weights that this rank keeps between passes
 ---@return integer first
 function Unit:kept()
@@ -140,9 +159,10 @@ end
 function Unit:prefetch()
   self:give_values()
   if not core.is_hollow(self.weights) then return end
-  self.version = core.version(self.own_weights)
+  self.version = nil
   core.refill(self.weights)
   self.gathering = self.layout.group.start.all_gather(self.weights, self.own_weights)
+  self.version = core.version(self.own_weights)
   core.version(self.weights, self.version) -- the same weights, to ops that saved them
 end
 
@@ -157,7 +177,7 @@ end
 function Unit:release()
   if self.layout.shard ~= "all" or core.is_hollow(self.weights) then return end
   self:gather()
-  if core.version(self.weights) ~= self.version then -- the user changed them in place
+  if self.version and core.version(self.weights) ~= self.version then -- the user changed them in place
     local changed = core.narrow(self.weights, 1, self.first + 1, self.own)
     core.map("copy", self.own_weights, changed)
     core.release(changed)

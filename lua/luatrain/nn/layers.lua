@@ -29,6 +29,7 @@ end
 ---@param x Tensor
 ---@return Tensor
 function Linear:forward(x)
+  if self.lora_a then return require("luatrain.nn.lora").forward(self, x) end
   return linear(x, self.weight, self.bias, self)
 end
 
@@ -39,6 +40,7 @@ local Embedding = Module.class("Embedding")
 ---@param settings? { std: number? } 1 by default
 function Embedding:init(count, width, settings)
   self.weight = parameter.new({ count, width }, initial.normal(settings and settings.std or 1))
+  core.info(self.weight).is_table = true
 end
 
 ---@param ids Tensor from 0

@@ -12,6 +12,9 @@ local protect = require("luatrain.protect")
 ---@field _path string its name within the model
 ---@field _around? fun(module: luatrain.Module, ...: any): ... called in place of `forward`
 ---@field _layout? luatrain.Layout
+---@field _hooks? luatrain.Hooks[]
+---@field _lora? luatrain.LoraSettings
+---@field _made_with { n: integer } the arguments of a module that no other one's `init` made
 ---@field [string] any
 ---@overload fun(...: any): any
 local Module = { training = true, _class_name = "Module", _path = "" }
@@ -188,18 +191,50 @@ function Module:load_state(_, store)
   end
 end
 
+---Has functions look at the module's output, and at that output's gradient, in each pass. The
+---tensors that they get and make are theirs to keep.
+---@param hooks luatrain.Hooks
+---@return fun() remove
+function Module:hook(hooks)
+  return require("luatrain.probe.hooks").on_module(self, hooks)
+end
+
 ---@param module luatrain.Module
 ---@return any ...
 local function call(module, ...)
   local forward = module._around or module.forward
   if not forward then error(module._class_name .. " has no forward method", 0) end
+  if module._hooks or autograd.observer then
+    forward = require("luatrain.probe.hooks").around(forward)
+  end
   return core.scope_close(core.scope_open(), forward(module, ...))
+end
+
+---The live modules that no other one's `init` made, and their order.
+---@type table<luatrain.Module, integer>
+local roots, made = setmetatable({}, { __mode = "k" }), 0
+
+---@return luatrain.Module[]
+function Module._roots()
+  local list = {}
+  collectgarbage()
+  for root in pairs(roots) do
+    list[#list + 1] = root
+  end
+  table.sort(list, function(a, b)
+    return roots[a] < roots[b]
+  end)
+  return list
 end
 
 ---@param class table
 ---@return luatrain.Module
 local function construct(class, ...)
   local self, mark = setmetatable({}, class), core.scope_open()
+  if not parameter.is_building() then
+    made, self._made_with = made + 1, { n = select("#", ...), ... }
+    roots[self] = made
+  end
   if self.init then parameter.building(self.init, self, ...) end
   core.scope_keep(mark) -- tensors that are fields must last
   self:_name_parts()
@@ -212,6 +247,23 @@ local function summary(module)
   return require("luatrain.nn.summary")(module)
 end
 
+---The latest class of each file and name.
+---@type table<string, table>
+local classes = {}
+
+---@type fun(class: table)?
+local reopen
+
+---Calls `fn`. A class that it defines again is the old one, emptied, so its instances follow.
+---@param remember fun(class: table) sees each before it is emptied
+---@param fn fun()
+function Module._reopening(remember, fn)
+  reopen = remember
+  protect.call(function()
+    reopen = nil
+  end, nil, fn)
+end
+
 ---A new kind of module. Define its `init` and `forward`; calling the class makes an instance, and
 ---calling that runs `forward` in a scope.
 ---@param name string
@@ -219,8 +271,18 @@ end
 ---@return any class
 function Module.class(name, base)
   local class = { _class_name = name or "Module", __call = call, __tostring = summary }
-  class.__index = class
-  return setmetatable(class, { __index = base or Module, __call = construct })
+  local meta, key = { __index = base or Module, __call = construct }, debug.getinfo(2, "S").source
+  key = key .. "\n" .. class._class_name
+  local old = classes[key]
+  if not (reopen and old) then
+    class.__index, classes[key] = class, class
+    return setmetatable(class, meta)
+  end
+  reopen(old)
+  for field in pairs(old) do
+    old[field] = field == "__index" and old or class[field]
+  end
+  return setmetatable(old, meta)
 end
 
 return Module

@@ -29,6 +29,11 @@ function parameter.building(fn, ...)
   return protect.call(set_origin, nil, fn, ...)
 end
 
+---@return boolean
+function parameter.is_building()
+  return origin ~= nil
+end
+
 ---Calls a class for a model whose values will never be needed, so it takes no key.
 ---@param class any
 ---@return any model

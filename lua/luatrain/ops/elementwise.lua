@@ -142,9 +142,7 @@ for _, name in ipairs({ "sign", "floor", "isfinite", "eq", "ne", "lt", "le", "gt
   end)
 end
 
----Takes `yes` where `condition` is not 0, and `no` elsewhere.
----@type fun(condition: Tensor, yes: Tensor|number, no: Tensor|number): Tensor
-elementwise.where = autograd.op("where", {
+local where = autograd.op("where", {
   forward = function(ctx, condition, yes, no)
     ctx:save(condition)
     return map("where", condition, yes, no)
@@ -157,6 +155,17 @@ elementwise.where = autograd.op("where", {
   end,
 })
 
+---Takes `yes` where `condition` is not 0, and `no` elsewhere.
+---@param condition Tensor
+---@param yes Tensor|number
+---@param no Tensor|number
+---@return Tensor
+function elementwise.where(condition, yes, no)
+  local graph = type(condition) == "table" and require("luatrain.kernel.graph") ---@type any
+  return (graph and graph.is_node(condition) and graph.where or where)(condition, yes, no)
+end
+
+---Brings each element within the bounds that are given.
 ---@param low? number
 ---@param high? number
 ---@return Tensor

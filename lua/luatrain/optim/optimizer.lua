@@ -20,6 +20,7 @@ local scope = require("luatrain.scope")
 ---@class luatrain.Segment
 ---@field unit luatrain.Unit
 ---@field group luatrain.ParameterGroup
+---@field rule luatrain.Rule
 ---@field decays boolean
 ---@field start integer in the unit's own range, from 0
 ---@field length integer
@@ -36,14 +37,22 @@ local scope = require("luatrain.scope")
 local Optimizer = {}
 Optimizer.__index = Optimizer
 
----@private
 ---@param group luatrain.ParameterGroup
+---@param settings table
+---@param tensor? Tensor
+---@return luatrain.Rule
+local function rule_for(group, settings, tensor)
+  local name = group.optimizer or settings.optimizer or "adamw"
+  local rule = rules[name] or error("there is no optimizer named " .. tostring(name), 0)
+  return tensor and rule.suits and not rule.suits(core.info(tensor)) and rules.adamw or rule
+end
+
+---@private
+---@param segment luatrain.Segment
 ---@return luatrain.Rule
 ---@return table settings
-function Optimizer:resolve(group)
-  local name = group.optimizer or self.settings.optimizer or "adamw"
-  local rule, settings = rules[name], {}
-  if not rule then error("there is no optimizer named " .. tostring(name), 0) end
+function Optimizer:resolve(segment)
+  local rule, group, settings = segment.rule, segment.group, {}
   for key, default in pairs(rule.defaults) do
     local value = group[key]
     if value == nil then value = self.settings[key] end
@@ -83,19 +92,22 @@ end
 
 ---@param unit luatrain.Unit
 ---@param group_of table<Tensor, luatrain.ParameterGroup>
+---@param settings table
 ---@param segments luatrain.Segment[] gets the unit's
-local function cut_segments(unit, group_of, segments)
+local function cut_segments(unit, group_of, settings, segments)
   for _, tensor in ipairs(unit.parameters) do
     local start, length = Unit.overlap(tensor, unit.first, unit.own)
     local group, decays, last = group_of[tensor], core.dim(tensor) >= 2, segments[#segments]
-    if group and length > 0 then
+    local rule = group and rule_for(group, settings, tensor)
+    if rule and (length > 0 or rule.suits) then -- all ranks take part in a matrix's update
       local alike = last and last.unit == unit and last.group == group and last.decays == decays
-      if not (alike and last.start + last.length == start) then
+      if rule.suits or not (alike and last.rule == rule and last.start + last.length == start) then
         last = {
           unit = unit,
           group = group,
+          rule = rule,
           decays = decays,
-          start = start,
+          start = length > 0 and start or 0,
           length = 0,
           parameters = {},
           state = {},
@@ -116,12 +128,12 @@ function Optimizer.new(parameters, settings)
   local self = setmetatable({ settings = settings or {}, segments = {} }, Optimizer)
   self.groups = type(parameters[1]) == "table" and parameters or { { parameters = parameters } }
   for _, group in ipairs(self.groups) do
-    self:resolve(group)
+    rule_for(group, self.settings)
   end
   local group_of, layouts = lay_out(self.groups)
   for _, layout in ipairs(layouts) do
     for _, unit in ipairs(layout.buckets) do
-      cut_segments(unit, group_of, self.segments)
+      cut_segments(unit, group_of, self.settings, self.segments)
     end
   end
   self.layouts, self.count = layouts, core.keep(create.zeros({}, "i64"))
@@ -140,7 +152,7 @@ end
 ---@return table<string, Tensor> state zeros at first
 ---@return string[] names
 function Optimizer:state_of(segment)
-  local rule, settings = self:resolve(segment.group)
+  local rule, settings = self:resolve(segment)
   local names = rule.state(settings)
   for _, name in ipairs(names) do
     segment.state[name] = segment.state[name] or core.keep(create.zeros(segment.length))
@@ -198,7 +210,7 @@ end
 ---@param rounds boolean
 function Optimizer:update(segment, lr, rounds)
   local unit = segment.unit
-  local rule, settings = self:resolve(segment.group)
+  local rule, settings = self:resolve(segment)
   settings.lr = lr * (segment.group.lr_scale or 1)
   if not segment.decays then settings.weight_decay = 0 end
   local run = { grad_scale = self.scale, step = self.count }
@@ -207,7 +219,10 @@ function Optimizer:update(segment, lr, rounds)
   for name, tensor in pairs((self:state_of(segment))) do
     run[name] = tensor
   end
-  rule.update(run, settings)
+  if rule.suits then
+    run.whole, run.own = unit:converters(segment.parameters[1])
+  end
+  scope(rule.update, run, settings)
 end
 
 ---Updates the weights. The next backward pass starts from zero gradients.
@@ -251,7 +266,7 @@ function Optimizer:state()
     local state, names = self:state_of(segment)
     for _, tensor in ipairs(segment.parameters) do
       local start, length, inside = Unit.overlap(tensor, unit.first + segment.start, segment.length)
-      for _, name in ipairs(names) do
+      for _, name in ipairs(length > 0 and names or {}) do
         pieces[#pieces + 1] = {
           name = core.info(tensor).name .. ":" .. name,
           shape = core.shape(tensor),

@@ -1,4 +1,7 @@
 ---Learning rates by step.
+local code = require("luatrain.run.code")
+local errors = require("luatrain.errors")
+local fs = require("luatrain.fs")
 
 ---The share of the way from `min_lr` to `lr`, given the share of the decay that has passed.
 ---@type table<string, fun(passed: number): number>
@@ -14,29 +17,55 @@ local DECAYS = {
   end,
 }
 
+---@param opt table
+---@param step integer
+---@param steps integer
+---@return number
+local function from_file(opt, step, steps)
+  local path = opt.schedule
+  if code.results[path] == nil then
+    if fs.kind(path) ~= "file" then errors.user("--schedule: there is no file %s", path) end
+    code.run_file(path)
+  end
+  local rate = type(code.results[path]) == "function" and code.results[path](step, steps, opt)
+  if not (type(rate) == "number" and rate >= 0 and rate < math.huge) then
+    local format =
+      "%s must return a function(step, steps, opt) that gives a rate, not %s at step %d"
+    errors.user(format, path, tostring(rate or nil), step)
+  end
+  return rate --[[@as number]]
+end
+
 ---During warm-up, step s uses lr x s / warmup_steps. The step after that has the full rate, and a
----decay would reach `min_lr` one step after the last, so no update is wasted.
+---decay would reach `min_lr` one step after the last, so no update is wasted. `opt.schedule` may
+---also name a Lua file that returns a function(step, steps, opt), which decides alone.
 ---@param opt table `schedule`, `lr`, `min_lr`, `warmup_steps` and `gamma`, read at each call
 ---@param steps integer the run's length
 ---@param steps_per_epoch? integer for the schedule `step`
 ---@return fun(step: integer): number rate for a step, from 1
 local function schedule(opt, steps, steps_per_epoch)
-  if opt.schedule ~= "step" and not DECAYS[opt.schedule or "constant"] then
-    error(
-      "schedule: it must be constant, linear, cosine or step, not " .. tostring(opt.schedule),
-      0
-    )
-  end
-  return function(step)
+  local latest = 0
+  local function rate(step)
+    local name = opt.schedule or "constant"
+    latest = step
+    if name:find("%.lua$") then return from_file(opt, step, steps) end
+    if name ~= "step" and not DECAYS[name] then
+      error("schedule: it must be constant, linear, cosine, step or a Lua file, not " .. name, 0)
+    end
     local lr, warmup = opt.lr, opt.warmup_steps or 0
     local floor = math.min(opt.min_lr or 0, lr)
     if step <= warmup then return lr * step / warmup end
-    if opt.schedule == "step" then
+    if name == "step" then
       return math.max(floor, lr * opt.gamma ^ math.floor((step - 1) / (steps_per_epoch or steps)))
     end
     local passed = math.min(1, (step - 1 - warmup) / math.max(1, steps - warmup))
-    return floor + (lr - floor) * DECAYS[opt.schedule or "constant"](passed)
+    return floor + (lr - floor) * DECAYS[name](passed)
   end
+  function code.trials.schedule()
+    rate(math.min(latest + 1, math.max(steps, 1)))
+  end
+  if not DECAYS[opt.schedule or "constant"] then rate(1) end
+  return rate
 end
 
 return schedule

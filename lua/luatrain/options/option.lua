@@ -15,6 +15,7 @@ local nearest = require("luatrain.nearest")
 ---@field above? number a value must be more than this
 ---@field below? number a value must be less than this
 ---@field choices? (string|number)[]
+---@field or_file? boolean beside the choices, it takes the name of a Lua file
 ---@field fixed? boolean a resumed run cannot change it
 ---@field ignored? boolean accepted, and then dropped
 ---@field translate? fun(value: any): table<string, any>? sets other options in place of itself
@@ -38,7 +39,7 @@ local function set_of(words)
   return set
 end
 
-local FIELDS = set_of("type min max above below choices ignored translate fixed")
+local FIELDS = set_of("type min max above below choices or_file ignored translate fixed")
 local TRUE, FALSE = set_of("true yes on 1"), set_of("false no off 0")
 local WANTED = {
   boolean = "true or false",
@@ -147,7 +148,8 @@ function Option:read(raw, label)
   end
   local wanted = self:broken_limit(value)
   if wanted then errors.user("%s must be %s, not %s", label, wanted, raw) end
-  if self.choices then self:check_choice(value, label) end
+  local is_file = self.or_file and tostring(value):find("%.lua$")
+  if self.choices and not is_file then self:check_choice(value, label) end
   return value
 end
 

@@ -5,6 +5,7 @@ local create = require("luatrain.tensor.create")
 local dist = require("luatrain.dist")
 local fs = require("luatrain.fs")
 local json = require("luatrain.json")
+local lora = require("luatrain.nn.lora")
 local safetensors = require("luatrain.safetensors")
 local stock = require("luatrain.pretrained.stock")
 
@@ -89,14 +90,17 @@ local function list_entries(model, family, dtype)
   if fuller then
     tensors, names = stock.sketch(getmetatable(model), fuller):parameters()
   end
+  local adapted = lora.layers(model)
   for i, name in ipairs(names) do
-    local stored = family and family.stored_name(name) or name
-    entries[i] = {
-      name = stored,
-      shape = core.shape(tensors[i]),
-      dtype = dtype:upper(),
-      tensor = by_name[name],
-    }
+    entries[#entries + 1] = not (model._lora and lora.is_adapter(name))
+        and {
+          name = family and family.stored_name(name) or name,
+          shape = core.shape(tensors[i]),
+          dtype = dtype:upper(),
+          tensor = by_name[name],
+          adapted = adapted[by_name[name]],
+        }
+      or nil
   end
   return entries
 end
@@ -114,9 +118,8 @@ local function write_tensors(file, entries, dtype)
       held = unit
       unit:gather()
     end
-    if file then
-      file:write((entry.tensor and entry.tensor:detach() or create.zeros(entry.shape)):to(dtype))
-    end
+    local tensor = entry.adapted and lora.merged(entry.adapted) or entry.tensor
+    if file then file:write((tensor and tensor:detach() or create.zeros(entry.shape)):to(dtype)) end
     core.scope_close(mark)
   end
   if held then held:release() end

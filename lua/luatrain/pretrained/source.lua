@@ -12,6 +12,7 @@ local weights = require("luatrain.pretrained.weights")
 ---@field config table in the model's own terms
 ---@field private family? luatrain.Family nil for a user's own model
 ---@field private class_name? string of a user's own model
+---@field package lora? table the adapters of a checkpoint
 ---@field private find fun(file: string): string?
 ---@field private has fun(file: string): any
 local Source = {}
@@ -55,6 +56,12 @@ function Source.open(name)
   local values = json.read(path)
   if type(values) ~= "table" then errors.user("%s must hold an object", path) end
   local fields = Fields.new(values, path)
+  if values.luatrain_lora ~= nil then
+    local given = type(values.luatrain_lora) == "table" and values.luatrain_lora or {}
+    local own = Fields.new(given, path)
+    self.lora = { rank = own:size("rank", nil, 4096), alpha = own:number("alpha", 1) }
+    self.lora.targets, values.luatrain_lora = tostring(given.targets or ""), nil
+  end
   if tostring(values.model_type):find("^luatrain") then
     self:read_own(fields)
     return self
@@ -156,6 +163,7 @@ function Source:model(opt, tokenizer)
   local class = opt.arch and require("luatrain.pretrained.arch")(opt.arch)
     or require(self.family.module)
   local model = class(config)
+  if self.lora then require("luatrain.nn.lora").adapt(model, self.lora) end
   weights.assign(model, store, matching)
   return model
 end

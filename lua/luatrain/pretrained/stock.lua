@@ -50,10 +50,10 @@ local function outline(model)
   local lines = {}
   describe_module(model, "", lines)
   model:_walk(function(value, path)
-    if core.is_tensor(value) then
-      lines[#lines + 1] = path .. " " .. table.concat(core.shape(value), " ")
-    else
+    if not core.is_tensor(value) then
       describe_module(value, path, lines)
+    elseif not require("luatrain.nn.lora").is_adapter(path) then
+      lines[#lines + 1] = path .. " " .. table.concat(core.shape(value), " ")
     end
   end)
   table.sort(lines)

@@ -17,6 +17,7 @@ local checkpoints = { FORMAT = 1, STATE = "state.json" }
 ---@field options table as they stood
 ---@field given table the flags' values, as last given
 ---@field code table<string, string>
+---@field live_entries? integer how many lines of live.jsonl `options` takes in
 ---@field ranks integer
 ---@field global_batch? integer
 ---@field val_loss? number

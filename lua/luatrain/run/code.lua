@@ -12,8 +12,21 @@ local code = {}
 
 local LIBRARY = "library:" -- the library may lie elsewhere on another host, or on another day
 
----@type string[]
-local run_files = {}
+---What each file that `run_file` ran has returned.
+---@type table<string, any>
+code.results = {}
+
+---Quick runs of the job's code, which raise an error if an edit has broken it.
+---@type table<string, fun()>
+code.trials = {}
+
+---Called with the files of each reload.
+---@type fun(files: luatrain.LuaFile[])?
+code.on_reload = nil
+
+---The hash of each file's text as it is running, by path.
+---@type table<string, string>
+local running = {}
 
 ---Runs a user's file. `require` then looks beside it first.
 ---@param path string
@@ -23,9 +36,67 @@ function code.run_file(path)
   if not folder:find("[?;]") and not package.path:find(folder .. "/?.lua;", 1, true) then
     package.path = ("%s/?.lua;%s/?/init.lua;%s"):format(folder, folder, package.path)
   end
-  run_files[#run_files + 1] = path
   local chunk, problem = loadfile(path, "t")
-  return (chunk or errors.fatal("%s", problem))()
+  local result = (chunk or errors.fatal("%s", problem))()
+  code.results[path], running[path] = result or false, File.hash(path)
+  return result
+end
+
+---@param name? string of one trial; all by default
+function code.try(name)
+  for _, own in ipairs(sorted_names(code.trials)) do
+    if (name or own) == own then code.trials[own]() end
+  end
+end
+
+---@alias luatrain.LuaFile { path: string, module: string?, reloadable: boolean, hash: string? }
+
+---@return luatrain.LuaFile[] files the recipe, and all that has been loaded but the system's modules
+local function loaded()
+  local files = { host.recipe and { path = host.recipe.path, reloadable = false } }
+  for _, path in ipairs(sorted_names(code.results)) do
+    files[#files + 1] = { path = path, reloadable = true }
+  end
+  for _, module in ipairs(sorted_names(package.loaded)) do
+    local path = package.searchpath(module, package.path)
+    if path and not path:find("/share/lua/5%.1/") then
+      local own = not (module .. "."):find("^luatrain%.")
+        or module:find("^luatrain%.models%.") ~= nil
+      files[#files + 1] = { path = path, module = module, reloadable = own }
+    end
+  end
+  return files
+end
+
+---@return luatrain.LuaFile[]
+function code.reloadable()
+  local files = {}
+  for _, file in ipairs(loaded()) do
+    if file.reloadable and fs.kind(file.path) == "file" then files[#files + 1] = file end
+  end
+  return files
+end
+
+---@return luatrain.LuaFile[] edited since they were loaded, of those that can be reloaded
+---@return string[] others the paths of those that cannot
+function code.edited()
+  local edited, others = {}, {}
+  for _, file in ipairs(loaded()) do
+    local time = require("lfs").attributes(file.path, "modification")
+    file.hash = time and fs.kind(file.path) == "file" and File.hash(file.path) or nil
+    if file.hash and file.hash ~= (running[file.path] or time < host.started and file.hash) then
+      table.insert(file.reloadable and edited or others, file.reloadable and file or file.path)
+    end
+  end
+  return edited, others
+end
+
+---@param files luatrain.LuaFile[]
+function code.note_reloaded(files)
+  for _, file in ipairs(files) do
+    running[file.path] = file.hash
+  end
+  if code.on_reload then code.on_reload(files) end
 end
 
 ---@param name string
@@ -36,19 +107,18 @@ end
 
 ---@return table<string, string> files the recipe, and the modules loaded so far, with their hashes
 function code.files()
-  local paths, files = { host.recipe and host.recipe.path, unpack(run_files) }, json.object({})
-  for module in pairs(package.loaded) do
-    local path = type(module) == "string" and package.searchpath(module, package.path)
-    local is_system = path and path:find("/share/lua/5%.1/")
-    if path and not is_system then paths[#paths + 2] = path end
-  end
-  for _, path in pairs(paths) do
+  local files = json.object({})
+  for _, file in ipairs(loaded()) do
+    local path = file.path
     local real = fs.kind(path) == "file" and sys.realpath(path)
     local inside = real
       and real:sub(1, #host.root + 1) == host.root .. "/"
       and real:sub(#host.root + 2)
     local is_library = inside and (inside:find("^lua/") or inside:find("^recipes/"))
-    if real then files[is_library and LIBRARY .. inside or real] = File.hash(real) end
+    if real then
+      running[path] = running[path] or File.hash(real)
+      files[is_library and LIBRARY .. inside or real] = running[path]
+    end
   end
   return files
 end
@@ -66,19 +136,9 @@ function code.changed(files)
   return changed
 end
 
----@param word string
----@return string
-local function shell_word(word)
-  return word:find("^[%w_./=:,+-]+$") and word or "'" .. word:gsub("'", [['\'']]) .. "'"
-end
-
 ---@return string line this process's command, for a shell
 function code.command_line()
-  local words = {}
-  for i, word in ipairs(host.command) do
-    words[i] = shell_word(word)
-  end
-  return table.concat(words, " ")
+  return require("luatrain.shell").line(host.command)
 end
 
 ---Copies the recipe, the model and the user's modules, with the command and the version.

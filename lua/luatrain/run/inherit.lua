@@ -10,6 +10,8 @@ local NEVER_INHERITED = {
   device = true,
   fsdp = true,
   output_dir = true,
+  profile = true,
+  find_nan = true,
   resume = true,
   resume_epoch = true,
   fresh = true,
@@ -47,8 +49,14 @@ end
 ---@param flags table the values that were given; gets the earlier commands' too
 ---@param checkpoint luatrain.Checkpoint
 ---@param ranks integer
-local function inherit(opt, flags, checkpoint, ranks)
+---@param live table[] the entries of live.jsonl
+local function inherit(opt, flags, checkpoint, ranks, live)
   local state = checkpoint.state --[[@as luatrain.CheckpointState]]
+  for i = (state.live_entries or #live) + 1, #live do -- those made after the checkpoint
+    for name, value in pairs(live[i].options or {}) do
+      state.options[name] = value
+    end
+  end
   local declared, given = options.declared(opt), options.given(opt)
   local new_epochs = flags.epochs and flags.epochs ~= state.given.epochs and not flags.max_steps
   for _, name in ipairs(sorted_names(declared)) do

@@ -1,6 +1,7 @@
 ---A training run: its folder, its steps, its figures and its checkpoints. The loop stays in the
 ---recipe. Every rank calls every method.
 local Display = require("luatrain.run.display")
+local Door = require("luatrain.live.door")
 local Metrics = require("luatrain.run.metrics")
 local Saver = require("luatrain.run.saver")
 local checkpoints = require("luatrain.run.checkpoints")
@@ -20,7 +21,9 @@ local sys = require("luatrain._sys")
 ---@field package _metrics? luatrain.Metrics
 ---@field package _display luatrain.Display
 ---@field package _saver? luatrain.Saver the save that is waiting for the disk
----@field package _saved integer the step of the latest save
+---@field package _door luatrain.Door
+---@field _paused? boolean
+---@field _saved integer the step of the latest save
 ---@field package _saved_sound boolean whether that step was finite, so that older saves may go
 ---@field package _val_loss? { step: integer, value: number }
 ---@field package _losses number[] this rank's sum, and the count of steps
@@ -45,6 +48,7 @@ function Run:resume(objects)
   self._metrics = dist.rank == 0 and Metrics.open(self.folder, self.step) or nil
   self._display = Display.new(self._total, self.step, self.opt.progress == false)
   self._tokens, self._seconds, self._unread = 0, 0, {}
+  require("luatrain.live.reloading")(self)
 end
 
 ---@package
@@ -72,6 +76,7 @@ function Run:_write()
     options = options.resolved(self.opt),
     given = self._flags,
     code = self._code,
+    live_entries = self._live_entries,
     ranks = dist.size,
     global_batch = loader and loader.global_batch,
     val_loss = judged and judged.step == self.step and judged.value or nil,
@@ -82,40 +87,50 @@ end
 ---Starts a checkpoint. It gets its name once the disk has it, a few steps later or at `finish`.
 function Run:save()
   self:_settle()
-  if self._skipped == 0 then return self:_write() end
-  log.warn("no checkpoint at step %d, as that step was not finite", self.step)
+  if self._skipped > 0 then
+    return log.warn("no checkpoint at step %d, as that step was not finite", self.step)
+  end
+  self:_write()
+  if not self._paused then return end
+  self:_commit()
+  log.note("saved %s", self:path(("checkpoints/step-%d"):format(self.step)))
 end
 
 ---Acts on what any rank was asked to do, between two steps.
 ---@package
 function Run:_confer()
-  local signal = sys.signal()
-  local signals, unsynced =
-    dist.sum(signal and 1 or 0, self._saver and not self._saver:is_synced() and 1 or 0)
-  if unsynced == 0 then self:_commit() end
-  if signals == 0 and not (self.step == self.opt.stop_after and self.step > self._first) then
-    return
-  end
+  local knock, signal = self._door:knock(), sys.signal()
+  local syncing = self._saver and not self._saver:is_synced()
+  local reason, signals, unsynced = dist.sum(knock, signal and 1 or 0, syncing and 1 or 0)
+  if unsynced == 0 or reason > 0 then self:_commit() end
+  local status = self.step == self.opt.stop_after and self.step > self._first and 0 or nil
+  if reason + signals == 0 and not status then return end
   self:_settle()
   self._display:close()
+  if signals > 0 then status = 128 + math.max(unpack(dist.collect(signal or 0))) end
+  status = status or self._door:answer(reason)
+  if not status then return self:_confer() end -- a signal may have ended the pause
   if self._skipped <= 1 then self:_write() end
   self:_commit()
   local again = self.opt.output_dir and "Run the command again" or "Add --resume"
   log.note("stopped after step %d, saved in %s. %s to go on.", self.step, self.folder, again)
-  errors.exit(signals > 0 and 128 + math.max(unpack(dist.collect(signal or 0))) or 0)
+  errors.exit(status)
 end
 
 ---The steps that are left. Tensors made in one are released when the next starts.
----A signal or --stop_after saves and exits between two steps.
+---Between two steps, Ctrl-C or `luatrain attach` pauses, and a signal or --stop_after saves and exits.
 ---@param loader luatrain.Loader
 ---@return fun(): integer?, any steps their numbers, and this rank's batches
 function Run:steps(loader)
   if not self._display then error("steps: call run:resume({ model = ..., ... }) first", 0) end
   local mark = core.scope_open()
   sys.catch_signals(true)
+  self._door = Door.open(self)
+  local end_probes, start_probes = require("luatrain.probe.steps")(self)
   return function()
     core.scope_close(mark)
     local all_done = self.step >= self:length(loader)
+    end_probes(all_done)
     if self._skipped >= MOST_SKIPPED or (all_done and self._skipped > 1) then
       self._display:close()
       self:_commit()
@@ -129,11 +144,14 @@ function Run:steps(loader)
       self:_commit()
       local signals = dist.sum(sys.signal() and 1 or 0)
       if signals > 0 then self:_confer() end
+      self._door:close()
       return sys.catch_signals(false) -- the weights are safe, so a signal may end the rest at once
     end
     self:_confer()
+    mark = core.scope_open()
     self.step, self._started = self.step + 1, sys.now()
     random.set_step(self.step, dist.rank)
+    start_probes(self._total)
     local batches, tokens = loader:next()
     self._tokens = self._tokens + tokens
     return self.step, batches
@@ -222,6 +240,7 @@ end
 ---@param text string
 function Run:print(text)
   if dist.rank ~= 0 then return end
+  if log.sink then return log.sink(text .. "\n") end
   log.status("")
   io.stdout:write(text, "\n")
   io.stdout:flush()

@@ -132,6 +132,16 @@ local function count(model, opt)
   return needs
 end
 
+---@param sample luatrain.Sample|table
+---@return luatrain.Sample start of it
+function memory.shortened(sample)
+  local ids = sample.ids or sample
+  local short = { ids = { unpack(ids, 1, math.min(#ids, PROBE_ROWS + 1)) } }
+  short.source = sample.source
+    and { unpack(sample.source, 1, math.min(#sample.source, PROBE_ROWS)) }
+  return short
+end
+
 ---Measures what a forward pass keeps, on the start of a sample.
 ---@param model luatrain.LanguageModel
 ---@param dataset luatrain.Dataset
@@ -143,10 +153,7 @@ local function probe(model, dataset, needs)
     local rows = #(other.ids or other) - 1 + #(other.source or {})
     sample, needs.sample_rows = sample or other, needs.sample_rows + rows / tries
   end
-  local ids = sample.ids or sample
-  local short = { ids = { unpack(ids, 1, math.min(#ids, PROBE_ROWS + 1)) } }
-  short.source = sample.source
-    and { unpack(sample.source, 1, math.min(#sample.source, PROBE_ROWS)) }
+  local short = memory.shortened(sample)
   local rows = math.max(1, #short.ids - 1 + #(short.source or {}))
   for _ = 1, 2 do -- the first pass also brings in the weights
     collectgarbage()

@@ -70,11 +70,9 @@ end
 function Saver:describe_model(objects)
   if dist.rank ~= 0 or not (objects.model and objects.model.config) then return end
   local export = require("luatrain.pretrained.export")
-  export.write_description(
-    self.draft,
-    (export.describe(objects.model, objects.tokenizer, "f32")),
-    objects.tokenizer
-  )
+  local config = export.describe(objects.model, objects.tokenizer, "f32")
+  config.luatrain_lora = objects.model._lora -- a checkpoint holds its adapters apart
+  export.write_description(self.draft, config, objects.tokenizer)
   for _, name in ipairs(fs.list(self.draft)) do
     if not name:find("%.safetensors$") then
       self.state.files[name] = File.hash(fs.join(self.draft, name))
@@ -125,7 +123,10 @@ function Saver:commit(before_naming)
     if dist.rank ~= 0 then return end
     before_naming()
     fs.write(fs.join(self.draft, checkpoints.STATE), checkpoints.encode(self.state))
+    local earlier = fs.kind(self.path) and self.path .. ".replaced" -- saved again in a pause
+    if earlier then fs.move(self.path, earlier) end
     fs.move(self.draft, self.path)
+    if earlier then fs.remove_tree(earlier) end
   end)
 end
 

@@ -1,4 +1,5 @@
 ---How a run starts: which folder, which checkpoint, which options and which model.
+local changes = require("luatrain.live.changes")
 local checkpoints = require("luatrain.run.checkpoints")
 local code = require("luatrain.run.code")
 local core = require("luatrain._core")
@@ -33,10 +34,11 @@ local sorted_names = require("luatrain.options.schema").sorted_names
 ---@field _lock? luatrain.NativeFile
 ---@field _source? luatrain.Pretrained
 ---@field _keeps_last boolean
+---@field _live_entries integer lines in live.jsonl
 local Start = {}
 
 ---@private
----@return { folder: string?, parent: string?, checkpoint: luatrain.Checkpoint?, finished: integer? }
+---@return { folder: string?, parent: string?, checkpoint: luatrain.Checkpoint?, finished: integer?, live: table[]? }
 function Start:find()
   local opt, path = self.opt, self.opt.output_dir
   if not path and opt.resume then
@@ -63,6 +65,7 @@ function Start:find()
   return {
     folder = path,
     checkpoint = checkpoint,
+    live = changes.read(path),
     finished = not goes_back and folder.finished(path) or nil,
   }
 end
@@ -88,8 +91,12 @@ function Start:_open(opt)
       opt.resume_epoch and "epoch" or "step"
     )
   end
-  opt.resume_step = nil
-  if found.checkpoint then inherit(opt, self._flags, found.checkpoint, dist.size) end
+  local live = found.live or {}
+  if found.checkpoint then
+    inherit(opt, self._flags, found.checkpoint, dist.size, not opt.resume_step and live or {})
+  end
+  opt.resume_step, self._live_entries = nil, #live
+  if opt.lora and not opt.model then errors.user("--lora adapts a trained model: give --model") end
   self._machine = machine.use(opt)
   random.seed(opt.seed or 0)
 end

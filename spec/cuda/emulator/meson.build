@@ -4,7 +4,8 @@ foreach source : cuda_sources + nccl_sources
   as_cpp += custom_target(input: source, output: '@PLAINNAME@.cpp', command: ['cp', '@INPUT@', '@OUTPUT@'])
 endforeach
 
-shared_library('emulator', as_cpp, 'cublas.cpp', 'fibers.cpp', 'limits.cpp', 'nccl.cpp', 'runtime.cpp',
+shared_library('emulator', as_cpp, 'cublas.cpp', 'fibers.cpp', 'library.cpp', 'limits.cpp',
+  'nccl.cpp', 'runtime.cpp',
   name_prefix: 'luatrain-',
   include_directories: root,
   cpp_args: [
@@ -13,7 +14,8 @@ shared_library('emulator', as_cpp, 'cublas.cpp', 'fibers.cpp', 'limits.cpp', 'nc
     # A 16-byte access to a misaligned address faults on a GPU.
     '-fsanitize=alignment', '-fsanitize-undefined-trap-on-error',
   ],
-  link_args: '-Wl,-Bsymbolic',
+  link_args: ['-Wl,-Bsymbolic', '-L' + cuda_home / 'lib64', '-lnvrtc'], # NVRTC needs no GPU
+  build_rpath: cuda_home / 'lib64',
   gnu_symbol_visibility: 'hidden',
   override_options: 'optimization=2',
 )

@@ -1,0 +1,19 @@
+/* Shares the elements of a generated function among the threads. */
+#include "kernels/cpu/kernels.h"
+#include "kernels/cpu/simd.h"
+
+enum { PIECE = 4096, WORK_AN_ELEMENT = 4 };
+
+typedef void (*Piece)(const FusedOperands *operands, int64_t row, int64_t first, int64_t end);
+
+KernelError KERNEL(fused)(Stream stream, const FusedArgs *args) {
+    (void)stream;
+    Piece piece = NULL;
+    memcpy((void *)&piece, (const void *)&args->function, sizeof piece);
+    int64_t rows = args->operands.rows, cols = args->operands.cols, pieces = divide_up(cols, PIECE);
+#pragma omp parallel for num_threads(cpu_threads_for(rows *cols *WORK_AN_ELEMENT))
+    for (int64_t i = 0; i < rows * pieces; i++)
+        piece(&args->operands, i / pieces, i % pieces * PIECE,
+              min64((i % pieces + 1) * PIECE, cols));
+    return NULL;
+}

@@ -1,0 +1,100 @@
+---The REPL's `help`.
+local annotations = require("luatrain.cli.annotations")
+local core = require("luatrain._core")
+
+local INTRODUCTION = [[
+Type Lua. An expression prints its value, and a `local` lasts. Tab completes, and Ctrl-C stops a line.
+  help(lt)            the library            plot(values)        a curve
+  help(lt.attention)  a function             histogram(tensor)   how values are spread
+  help(x)             a value's methods      reload()            take up edited files]]
+
+local WIDTH = 100
+
+---@return { prefix: string, holder: table }[] the tables in which a name is looked for
+local function holders()
+  local lt = require("luatrain")
+  local list = { { prefix = "lt.", holder = lt } }
+  list[2] = { prefix = "Tensor:", holder = require("luatrain.tensor") }
+  for _, name in ipairs({ "nn", "optim", "data", "dist", "pretrained", "tokenizer", "machine" }) do
+    list[#list + 1] = rawget(lt, name) and { prefix = "lt." .. name .. ".", holder = lt[name] }
+  end
+  return list
+end
+
+---@param fn function
+---@return string? name
+local function name_of(fn)
+  for _, place in ipairs(holders()) do
+    for name, value in pairs(place.holder) do
+      if rawequal(value, fn) then return place.prefix .. name end
+    end
+  end
+end
+
+---@param fn function
+---@param name string
+---@return string
+local function function_text(fn, name)
+  local entry = annotations.of_function(fn, name:match("[%w_]*$"))
+  local lines = { name .. entry.signature }
+  for _, part in ipairs({ entry.text, entry.details, { entry.place } }) do
+    for _, line in ipairs(part) do
+      lines[#lines + 1] = "  " .. line
+    end
+  end
+  return table.concat(lines, "\n")
+end
+
+---@param value any
+---@return string
+local function members_text(value)
+  local lines, lazy = {}, rawequal(value, require("luatrain"))
+  for _, name in ipairs(annotations.names(value)) do
+    local member = not (lazy and name == "dist") and value[name] -- that would start MPI
+    local line = name
+    if type(member) == "function" then
+      local entry = annotations.of_function(member, name)
+      line = ("%-20s %s"):format(
+        name,
+        entry.text[1] and table.concat(entry.text, " ") or entry.signature
+      )
+    elseif type(member) == "table" then
+      line = ("%-20s %s"):format(name, table.concat(annotations.of_module(member), " "))
+    end
+    if not (type(member) == "function" and annotations.is_private(member)) then
+      line = #line > WIDTH - 2 and line:sub(1, WIDTH - 5) .. "..." or line:gsub(" +$", "")
+      lines[#lines + 1] = "  " .. line
+    end
+  end
+  return table.concat(lines, "\n")
+end
+
+---@param name string such as "attention" or "lt.nn.Linear"
+---@return any
+local function named(name)
+  local value = require("luatrain") ---@type any
+  for key in name:gsub("^lt%.", ""):gmatch("[^.:]+") do
+    value = type(value) == "table" and value[key] or nil
+  end
+  for _, place in ipairs(holders()) do
+    value = value or place.holder[name]
+  end
+  return value or error(("help: the library has nothing named %s"):format(name), 0)
+end
+
+---Prints what the source says of a function, a class, a module or a value.
+---@param value? any or a name in the library
+local function help(value)
+  if value == nil then return print(INTRODUCTION) end
+  if type(value) == "string" then value = named(value) end
+  if type(value) == "function" then
+    return print(function_text(value, name_of(value) or "function"))
+  end
+  if type(value) ~= "table" and not core.is_tensor(value) then return print(type(value)) end
+  local is_module = type(value) == "table" and value._class_name and type(value.init) == "function"
+  local head = is_module and function_text(value.init, value._class_name)
+    or table.concat(annotations.of_module(value), "\n")
+  print((head ~= "" and head .. "\n" or "") .. members_text(value))
+end
+
+return help

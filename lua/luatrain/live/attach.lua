@@ -1,0 +1,81 @@
+---`luatrain attach`: a REPL whose lines run in a job, which pauses for it.
+local errors = require("luatrain.errors")
+local fs = require("luatrain.fs")
+local log = require("luatrain.log")
+local native = require("luatrain._io")
+local repl = require("luatrain.cli.repl")
+local sys = require("luatrain._sys")
+local wire = require("luatrain.live.wire")
+
+local SIGINT = 2
+
+---@param folder string
+---@return luatrain.Socket
+local function connect(folder)
+  if fs.kind(folder) ~= "directory" then errors.user("attach: there is no folder %s", folder) end
+  local socket, reason = native.connect(folder, wire.SOCKET)
+  if reason == "Permission denied" then errors.user("the job in %s is another user's", folder) end
+  return socket
+    or errors.user(
+      "no job is taking steps in %s on this host. Attach on the host of its rank 0.",
+      folder
+    )
+end
+
+---@param socket luatrain.Socket
+---@return string kind
+---@return string text
+local function await(socket)
+  while true do
+    local kind, text = wire.receive(socket, 0.1)
+    if kind == nil then errors.fatal("the job has ended its pause, or has stopped") end
+    if kind == wire.OUTPUT then
+      io.stdout:write(text)
+      io.stdout:flush()
+    elseif kind then
+      return kind, text
+    elseif sys.signal() == SIGINT then
+      wire.send(socket, wire.INTERRUPT)
+      sys.catch_signals(true)
+    elseif sys.signal() then
+      errors.exit(128 + sys.signal())
+    end
+  end
+end
+
+---@param words string[] the run's folder, and perhaps -e and code
+local function attach(words)
+  if not (#words == 1 or #words == 3 and words[2] == "-e") or words[1]:find("^%-") then
+    errors.user("usage: luatrain attach RUN_FOLDER [-e CODE]")
+  end
+  local socket, over = connect(words[1]), false
+  if sys.columns(2) then log.status("waiting for the step to end") end
+  local session = { greeting = select(2, await(socket)) }
+  log.status("")
+
+  function session.run(text)
+    wire.send(socket, wire.LINE, text)
+    sys.catch_signals(true)
+    local kind, output = await(socket)
+    sys.catch_signals(false)
+    over = kind == wire.OVER
+    return kind ~= wire.FAILED, output ~= "" and output or nil
+  end
+
+  function session.complete(before)
+    wire.send(socket, wire.COMPLETE, before)
+    local insert, choices = select(2, await(socket)):match("([^\n]*)\n(.*)")
+    return insert, choices ~= "" and choices or nil
+  end
+
+  function session.is_over()
+    return over
+  end
+
+  if not words[2] then return repl.serve(session) end
+  local ok, output = session.run(words[3])
+  repl.print(ok, output)
+  if not ok then errors.exit(1) end
+end
+
+return attach
