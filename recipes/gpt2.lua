@@ -30,7 +30,11 @@ local opt = lt.options(lt.data.options, lt.optim.options, lt.Run.options, {
   },
 }, {
   max_steps = 1000,
-  lr = { nil, "peak learning rate: 3e-3 x 128 / d_model, or 1e-4 with --model", type = "number" },
+  lr = {
+    nil,
+    "peak learning rate: 3e-3 x 128 / d_model, or 1e-4 with --model, or 1e-3 with --lora",
+    type = "number",
+  },
   warmup_steps = {
     nil,
     "steps over which the rate rises: a tenth of all, up to 100",
@@ -69,7 +73,7 @@ end
 local model = lt.dist.parallel(source and source:model(opt, tokenizer) or new_model(), opt)
 local optimizer = lt.optim.new(model:parameters(), opt)
 local steps = run:length(loader)
-opt.lr = opt.lr or (source and 1e-4 or 3e-3 * 128 / math.max(128, opt.d_model))
+opt.lr = opt.lr or (opt.lora and 1e-3 or source and 1e-4 or 3e-3 * 128 / math.max(128, opt.d_model))
 opt.warmup_steps = opt.warmup_steps or math.min(100, math.floor(steps / 10))
 local schedule = lt.schedule(opt, steps, loader.steps_per_epoch)
 run:resume({ model = model, optimizer = optimizer, loader = loader, tokenizer = tokenizer })

@@ -51,12 +51,16 @@ describe("luatrain attach", function()
   it("survives lines that fail on one rank, and a client that dies, under sharding", function()
     local folder = live.folder()
     local job = start(folder, "--fsdp", 2)
+    local midway = [[
+      local off = model.h[1].ln_2:hook({ gradient = function() assert(lt.dist.rank == 1) end })
+      model:loss(lt.data.batch({ { 1, 2 } })):backward()
+      off()]]
     for line, message in pairs({
       ["assert(lt.dist.rank == 0, 'slip'); lt.dist.barrier()"] = "[rank 1] repl:1: slip",
       ["if lt.dist.rank == 0 then print(model.wte.weight) end"] = "rank 1 has ended the line",
       ["lt.dist.all_reduce(lt.ones(1 + lt.dist.rank))"] = "rank 1 calls all_reduce, 2 f32",
       ["model:loss(lt.data.batch({ { 1, lt.dist.rank * 999, 2 } })):backward()"] = "[rank 1]",
-      ["local off = model.h[1].ln_2:hook({ gradient = function() assert(lt.dist.rank == 1) end })\n" .. "model:loss(lt.data.batch({ { 1, 2 } })):backward()\noff()"] = "assertion failed",
+      [midway] = "assertion failed",
     }) do
       training.says(message, attach(folder, line))
     end

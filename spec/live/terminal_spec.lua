@@ -66,6 +66,7 @@ describe("on a terminal", function()
   it("a new rate applies from the next step, and after a kill", function()
     local folder = live.folder()
     local terminal, step = paused(folder, "--schedule constant --save_every 3")
+    assert.is_true(step >= 4)
     for line, objection in pairs({
       ["opt.lr = 'fast'"] = "opt.lr must be a number",
       ["opt.lrr = 1"] = "no option lrr, but there is lr",

@@ -145,7 +145,8 @@ function autograd.op(name, rules)
   if type(rules) ~= "table" or not rules.forward or not rules.backward then
     error("op: give a name, then a table with a forward and a backward function", 2)
   end
-  local op = { name = name, line = debug.getinfo(2, "Sl") }
+  local op = {} ---@type any
+  op.name, op.line = name, debug.getinfo(2, "Sl")
   for pass, rule in pairs({ forward = rules.forward, backward = rules.backward }) do
     op[pass] = function(...)
       if autograd.observer then return autograd.observer(name, pass, rule, ...) end

@@ -55,8 +55,4 @@ local function complete(environment, line)
     common == start and matches[2] and table.concat(matches, "  ") or nil
 end
 
-return setmetatable({ add_fields = add_fields }, {
-  __call = function(_, environment, line)
-    return complete(environment, line)
-  end,
-})
+return { add_fields = add_fields, name = complete }

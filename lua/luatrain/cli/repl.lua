@@ -89,7 +89,7 @@ function repl.session(names, greeting)
       return line.run(text, names, sys.allow_interrupt)
     end,
     complete = function(before)
-      return complete(names, before)
+      return complete.name(names, before)
     end,
   }
 end

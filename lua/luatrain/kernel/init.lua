@@ -58,21 +58,21 @@ end
 ---@param like Tensor of the result's shape and type
 ---@return Tensor
 local function interpret(result, inputs, like)
-  local values = {}
+  local values = {} ---@type table<any, any>
   for _, node in ipairs(graph.order({ result })) do
     local op, a, b = node.op, values[node[1]], values[node[2]]
     local value ---@type any
     if op == "input" or op == "constant" then
       value = op == "input" and inputs[node.value] or node.value
       if not core.is_tensor(value) then
-        value = core.map("copy", core.empty({}, "f32", core.device(like)), value)
+        value = core.map("copy", core.empty({}, "f32", core.device(like)), value --[[@as number]])
       end
     elseif op == "where" then
       value = elementwise.where(a, b, values[node[3]])
     else
       value = op == "cdf" and ((a * math.sqrt(0.5)):erf() + 1) * 0.5 or a[op](a, b)
     end
-    values[node] = value:to("f32")
+    values[node] = (value --[[@as Tensor]]):to("f32")
   end
   return values[result]:to(core.dtype(like)):expand(core.shape(like))
 end

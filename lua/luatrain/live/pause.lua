@@ -29,7 +29,8 @@ Pause.__index = Pause
 ---@return luatrain.Pause
 function Pause.new(run)
   local self = setmetatable({ run = run, options = changes.snapshot(run.opt) }, Pause)
-  local tools = { step = run.step }
+  local tools = {} ---@type table<string, any>
+  tools.step = run.step
   for _, wish in ipairs({ "resume", "stop" }) do
     tools[wish] = function()
       self.wish = wish
@@ -116,7 +117,7 @@ function Pause:serve_client(client)
         local ok, output = run_line(text)
         send(self.wish and wire.OVER or ok and wire.DONE or wire.FAILED, output)
       elseif kind == wire.COMPLETE then
-        local ok, insert, choices = pcall(complete, self.names, text)
+        local ok, insert, choices = pcall(complete.name, self.names, text)
         send(wire.DONE, ok and insert .. "\n" .. (choices or "") or "\n")
       end
       gone = gone or kind == nil
