@@ -26,8 +26,25 @@ INLINE void finish_row(Product row, MapOp activation, const float *sums) {
     }
 }
 
+/* GPT-2's hidden layer, with nothing to decide in the loop. */
+INLINE void finish_gelu(Product part, DType dtype, const float *sums, int64_t stride) {
+    for (int64_t i = 0; i < part.c.rows; i++) {
+#pragma GCC unroll 2
+        for (int64_t col = 0; col < part.c.cols; col += LANES) {
+            Vec x = vec_load(sums + i * stride + col) + vec_load(part.bias + col);
+            int64_t at = i * part.c.stride + col;
+            vec_write(part.before, dtype, at, INT64_MAX, x);
+            vec_write(part.c.data, dtype, at, INT64_MAX, vec_activation(MAP_GELU, x));
+        }
+    }
+}
+
 void KERNEL(matmul_finish)(const Product *product, const float *sums, int64_t stride) {
-    for (int64_t i = 0; i < product->c.rows; i++)
+    bool usual = product->activation == MAP_GELU && product->bias && product->before &&
+                 !product->accumulate && product->c.cols % LANES == 0;
+    if (usual && product->c.dtype == DTYPE_F32) finish_gelu(*product, DTYPE_F32, sums, stride);
+    if (usual && product->c.dtype == DTYPE_BF16) finish_gelu(*product, DTYPE_BF16, sums, stride);
+    for (int64_t i = 0; !usual && i < product->c.rows; i++)
         finish_row(product_part(product, i, 1, 0, INT64_MAX), product->activation,
                    sums + i * stride);
 }
@@ -106,12 +123,12 @@ static KernelError multiply_in_parts(const MatmulArgs *args) {
 
 #ifdef __x86_64__
 
-/* Our own kernel measures faster on AVX2, and in bf16 on AMD. On Intel the library may use AMX. */
+/* Our own kernel measures faster on AVX2, and on AMD. On Intel the library may use AMX. */
 static bool suits_onednn(const MatmulArgs *args) {
 #ifdef __AVX512F__
     const int64_t *shape = args->c.shape;
     return shape[1] > STREAMED_ROWS && shape[1] * shape[2] * args->a.shape[2] >= ONEDNN_WORK &&
-           (args->a.dtype == DTYPE_F32 || (HAS_PAIRS && __builtin_cpu_is("intel")));
+           __builtin_cpu_is("intel") && (args->a.dtype == DTYPE_F32 || HAS_PAIRS);
 #else
     (void)args;
     return false;

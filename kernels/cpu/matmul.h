@@ -18,6 +18,9 @@ enum { TILE_VECTORS = 2 }; /* of 16 */
 #endif
 enum { TILE_ROWS = 6, TILE_COLS = TILE_VECTORS * LANES, CACHE_LINE = 64 };
 
+/* Adjacent rows of a transposed a are packed so many wide: whole tiles, and whole vectors. */
+enum { STRIP_ROWS = 48 };
+
 /* The rows of a or the columns of b, as `lines` of `depth` elements. One stride is 1. */
 typedef struct {
     const void *data;
@@ -87,6 +90,13 @@ extern const Method KERNEL(matmul_streamed); /* for few rows: reads b once, wher
 /* Writes c and `before` from the sums alpha * a b, whose rows are `stride` apart. */
 void KERNEL(matmul_finish)(const Product *product, const float *sums, int64_t stride);
 
+/* Cache lines to fetch. They need not exist. */
+typedef struct {
+    const void *base;
+    const int64_t *offsets; /* in bytes */
+    int64_t count;
+} Wanted;
+
 /* Sums for up to a tile of c: out = alpha * a b + add. */
 typedef struct {
     int64_t rows, cols, depth;
@@ -96,8 +106,11 @@ typedef struct {
     bool paired;    /* each float of a and b is two bf16, and `depth` counts those pairs */
     float alpha;
     const float *add; /* optional; may be `out` */
-    float *out;
+    void *out;
+    bool narrow; /* `out` is bf16 */
     int64_t add_stride, out_stride;
+    Wanted wanted[5]; /* fetched between the multiply-adds: in a burst, they would stall them */
+    int64_t wanted_count;
 } Tile;
 
 void KERNEL(matmul_tile)(const Tile *tile);
@@ -107,7 +120,7 @@ void KERNEL(matmul_tile)(const Tile *tile);
 /* to[line * stride + d], from lines whose elements are adjacent. */
 void KERNEL(pack_lines)(const Factor *x, float *to, int64_t stride);
 
-/* to[line / TILE_ROWS * stride + d * TILE_ROWS + line % TILE_ROWS], from adjacent lines. */
+/* to[line / STRIP_ROWS * stride + d * STRIP_ROWS + line % STRIP_ROWS], from adjacent lines. */
 void KERNEL(pack_row_panels)(const Factor *a, float *to, int64_t stride);
 
 /* to[line / TILE_COLS * stride + d * TILE_COLS + line % TILE_COLS], with zeros up to a whole

@@ -1,20 +1,25 @@
 /* The matrix product in blocks that fit the caches.
  *
- * A block of b is packed and stays in L2. Down the rows of a, each panel of TILE_ROWS stays in L1
- * while its tiles cross that block. Between tiles, what will be packed next is fetched a few cache
- * lines at a time, so that waiting for memory overlaps with arithmetic. */
+ * A block of b is packed and stays in L2. Down the rows of a, the tiles of each panel of TILE_ROWS
+ * cross that block. Within each tile, what will be needed next is fetched a cache
+ * line at a time, so that waiting for memory overlaps with arithmetic. */
 #include "kernels/cpu/matmul.h"
 
 enum {
-    BLOCK_DEPTH = 256,
-    BLOCK_FLOATS = 65536, /* of b: half the smallest L2 of recent processors */
+    BLOCK_DEPTH = LANES == 16 ? 384 : 256,
+    LATE_ROWS =
+        192, /* the next block is fetched during these last rows, or it would not stay in L2 */
+    BLOCK_FLOATS = 256 * BLOCK_DEPTH, /* of b: at most half the L2 of such processors */
     BLOCK_COLS = 512,
     BLOCK_ROWS = 1536, /* bounds the sums that wait for the next depths */
-    STRIP_ROWS = 48,   /* of a transposed a, packed together: whole panels and whole cache lines */
     PADDING = 16, /* floats after a panel: takes the packers' excess, and staggers cache sets */
-    ROW_PANEL = BLOCK_DEPTH * TILE_ROWS + PADDING,
-    STRIP_FLOATS = STRIP_ROWS / TILE_ROWS * ROW_PANEL,
+    STRIP_FLOATS = BLOCK_DEPTH * STRIP_ROWS + PADDING,
     PACKED_FLOATS = BLOCK_FLOATS + BLOCK_COLS / TILE_COLS * PADDING,
+    /* The most cache lines of a tile, a strip and a block. Each run may straddle two more. */
+    TILE_LINES = TILE_ROWS * (TILE_COLS * 4 / CACHE_LINE + 2),
+    STRIP_LINES = BLOCK_DEPTH * (STRIP_ROWS * 4 / CACHE_LINE + 4),
+    BLOCK_LINES = BLOCK_FLOATS * 4 / CACHE_LINE + 4 * BLOCK_DEPTH + 2 * BLOCK_COLS,
+    LIST_FLOATS = 2 * (STRIP_LINES + BLOCK_LINES),
 };
 
 /* How many of a factor's elements a packed float holds. The depths above count such floats. */
@@ -31,41 +36,39 @@ static int64_t packing_of(const Factor *x) {
 
 /* Fetching ahead ----------------------------------------------------------------------------- */
 
-/* A walk over runs of adjacent bytes, `pace` cache lines at a time. */
-typedef struct {
-    uintptr_t run, at;
-    int64_t runs, length, stride, pace;
-} Fetch;
+/* Lists the cache lines of runs of adjacent bytes, as offsets, and returns their number. */
+static int64_t list_lines(const void *data, int64_t runs, int64_t length, int64_t stride,
+                          int64_t *offsets) {
+    bool straddles = ((uintptr_t)data | (uintptr_t)stride) % CACHE_LINE != 0;
+    int64_t count = 0;
+    for (int64_t run = 0; run < runs; run++) {
+        for (int64_t at = 0; at < length; at += CACHE_LINE)
+            offsets[count++] = run * stride + at;
+        if (straddles) offsets[count++] = run * stride + length - 1;
+    }
+    return count;
+}
 
-/* A walk that covers x in so many steps. */
-static Fetch plan_fetch(Factor x, int64_t steps) {
+static Wanted want_factor(Factor x, int64_t *offsets) {
     bool deep = x.depth_stride == 1;
     int64_t size = dtype_size(x.dtype);
-    Fetch fetch = {.run = (uintptr_t)x.data,
-                   .at = (uintptr_t)x.data / CACHE_LINE * CACHE_LINE,
-                   .runs = deep ? x.lines : x.depth,
-                   .length = (deep ? x.depth : x.lines) * size,
-                   .stride = (deep ? x.line_stride : x.depth_stride) * size};
-    fetch.pace = divide_up(fetch.runs * (fetch.length / CACHE_LINE + 1), steps);
-    return fetch;
+    return (Wanted){x.data, offsets,
+                    list_lines(x.data, deep ? x.lines : x.depth, (deep ? x.depth : x.lines) * size,
+                               (deep ? x.line_stride : x.depth_stride) * size, offsets)};
 }
 
-INLINE void step_fetch(Fetch *fetch) {
-    for (int64_t i = 0; i < fetch->pace && fetch->runs > 0; i++) {
-        __builtin_prefetch((const void *)fetch->at, 0, 2);
-        fetch->at += CACHE_LINE;
-        if (fetch->at < fetch->run + fetch->length) continue;
-        fetch->runs--;
-        fetch->run += fetch->stride;
-        fetch->at = fetch->run / CACHE_LINE * CACHE_LINE;
-    }
+static Wanted want_tile(const Matrix *c, int64_t *offsets) {
+    int64_t size = dtype_size(c->dtype);
+    return (Wanted){c->data, offsets,
+                    list_lines(c->data, TILE_ROWS, TILE_COLS * size, c->stride * size, offsets)};
 }
 
-/* Fetches the end of each row of a tile; its start came with the tile before. */
-INLINE void fetch_tile(const void *data, DType dtype, int64_t stride, int64_t rows, int64_t cols) {
-    for (int64_t last = cols * dtype_size(dtype) - 1; last >= 0; last -= CACHE_LINE)
-        for (int64_t i = 0; i < rows; i++)
-            __builtin_prefetch((char *)element_at(data, dtype, i * stride) + last, 1, 2);
+/* The next `pace` lines of a list. */
+INLINE Wanted take_lines(Wanted *all, int64_t pace) {
+    Wanted some = {all->base, all->offsets, min64(pace, all->count)};
+    all->offsets += some.count;
+    all->count -= some.count;
+    return some;
 }
 
 /* One block ---------------------------------------------------------------------------------- */
@@ -78,104 +81,118 @@ typedef struct {
 
 typedef struct {
     float *strip, *packed, *sums;
-    Fetch next_strip, next_block;
+    int64_t *strip_lines, *block_lines, sum_lines[TILE_LINES], c_lines[TILE_LINES];
+    Wanted sum_tile, c_tile, next_strip, next_block;
+    int64_t strip_pace, block_pace; /* lines a tile */
 } Workspace;
 
-/* Whether tiles can sum straight into c, with nothing left to do afterwards. */
+/* Whether tiles can write c themselves, with nothing left to do afterwards. */
+static bool is_plain(const Product *product) {
+    return product->activation == MAP_COPY && !product->before &&
+           !(product->accumulate && (product->bias || product->c.dtype != DTYPE_F32));
+}
+
 static bool sums_in_place(const Product *product) {
-    return product->c.dtype == DTYPE_F32 && product->activation == MAP_COPY && !product->before &&
-           !(product->accumulate && product->bias);
+    return product->c.dtype == DTYPE_F32 && is_plain(product);
 }
 
 static int64_t col_panel_size(int64_t depth) {
     return depth * TILE_COLS + PADDING;
 }
 
-/* Points a tile at where the block's sums from `row` on start from and go. */
-static void aim_tile(Tile *tile, const Block *block, int64_t row, float *sums) {
-    const Product *product = &block->product;
-    bool in_place = sums_in_place(product);
-    tile->out_stride = in_place ? product->c.stride : round_up(product->c.cols, PADDING);
-    if (in_place)
-        tile->out = matrix_row(&product->c, row);
-    else /* sums that are finished at once share their memory */
-        tile->out = block->first && block->last ? sums : sums + row * tile->out_stride;
-    bool resumes = !block->first || (in_place && product->accumulate);
-    tile->add = resumes ? tile->out : in_place ? product->bias : NULL;
-    tile->add_stride = resumes ? tile->out_stride : 0;
+/* Where sums wait for the next depths. Those that are finished at once share their rows. */
+static Matrix sums_of(const Block *block, const Workspace *work) {
+    Matrix c = block->product.c;
+    if (sums_in_place(&block->product)) return c;
+    return (Matrix){work->sums, DTYPE_F32, c.rows, c.cols, round_up(c.cols, PADDING)};
 }
 
 /* Crosses the packed block with the panel of a that `tile` points at. */
-static void multiply_panel(const Block *block, int64_t row, Tile tile, Workspace *work) {
-    const Product panel = product_part(&block->product, row, TILE_ROWS, 0, INT64_MAX);
-    const Matrix *c = &panel.c;
-    bool finishes = block->last && !sums_in_place(&panel);
-    aim_tile(&tile, block, row, work->sums);
-    float *sums = tile.out;
-    const float *add = tile.add;
-    tile.rows = c->rows;
-    for (int64_t col = 0; col < c->cols; col += TILE_COLS) {
-        tile.cols = min64(TILE_COLS, c->cols - col);
-        tile.b = work->packed + col / TILE_COLS * col_panel_size(tile.depth);
-        tile.out = sums + col;
-        tile.add = add ? add + col : NULL;
-        fetch_tile(tile.out, DTYPE_F32, tile.out_stride, tile.rows, tile.cols);
-        if (finishes)
-            fetch_tile(element_at(c->data, c->dtype, col), c->dtype, c->stride, c->rows, tile.cols);
-        if (finishes && panel.before)
-            fetch_tile(element_at(panel.before, c->dtype, col), c->dtype, c->stride, c->rows,
-                       tile.cols);
-        step_fetch(&work->next_strip);
-        step_fetch(&work->next_block);
-        KERNEL(matmul_tile)(&tile);
+INLINE void multiply_panel(const Block *block, int64_t row, Tile *tile, Workspace *work) {
+    const Product *product = &block->product;
+    const Matrix c = product->c, all_sums = sums_of(block, work);
+    bool plain = is_plain(product), in_place = sums_in_place(product);
+    bool resumes = !block->first || (in_place && product->accumulate);
+    bool shares = block->first && block->last && !in_place;
+    float *sums = matrix_row(&all_sums, shares ? 0 : row);
+    const float *add = resumes ? sums : plain ? product->bias : NULL;
+    tile->rows = min64(TILE_ROWS, c.rows - row);
+    tile->narrow = block->last && plain && !in_place;
+    tile->add_stride = resumes ? all_sums.stride : 0;
+    tile->out_stride = tile->narrow ? c.stride : all_sums.stride;
+    tile->b = work->packed;
+    for (int64_t col = 0; col < c.cols; col += TILE_COLS) {
+        int64_t corner = row * c.stride + col;
+        Wanted *wanted = tile->wanted, result = work->c_tile;
+        tile->cols = min64(TILE_COLS, c.cols - col);
+        tile->out = tile->narrow ? element_at(c.data, c.dtype, corner) : sums + col;
+        tile->add = add ? add + col : NULL;
+        if (!shares) *wanted++ = (Wanted){sums + col, work->sum_lines, work->sum_tile.count};
+        result.base = element_at(c.data, c.dtype, corner);
+        if (block->last && !in_place) *wanted++ = result;
+        if (block->last && product->before) {
+            result.base = element_at(product->before, c.dtype, corner);
+            *wanted++ = result;
+        }
+        *wanted++ = take_lines(&work->next_strip, work->strip_pace);
+        if (work->block_pace > 0) *wanted++ = take_lines(&work->next_block, work->block_pace);
+        tile->wanted_count = wanted - tile->wanted;
+        KERNEL(matmul_tile)(tile);
+        tile->b += col_panel_size(tile->depth);
     }
-    if (finishes) KERNEL(matmul_finish)(&panel, sums, tile.out_stride);
+    if (!block->last || plain) return;
+    const Product panel = product_part(product, row, TILE_ROWS, 0, INT64_MAX);
+    KERNEL(matmul_finish)(&panel, sums, all_sums.stride);
 }
 
-/* Makes a strip of a readable as f32 panels, and gives a tile that points at the first. */
-static Tile prepare_strip(const Factor *a, float *buffer) {
-    int64_t packing = packing_of(a);
-    Tile tile = {.depth = divide_up(a->depth, packing),
-                 .paired = packing == 2,
-                 .a = buffer,
-                 .a_row_stride = BLOCK_DEPTH,
-                 .a_depth_stride = 1};
-    bool whole_pairs = tile.paired && a->depth % 2 == 0 && a->line_stride % 2 == 0 &&
+/* Makes a strip of a readable as f32 panels, and points the tile at the first. */
+INLINE void prepare_strip(const Factor *a, float *buffer, Tile *tile) {
+    bool whole_pairs = tile->paired && a->depth % 2 == 0 && a->line_stride % 2 == 0 &&
                        (uintptr_t)a->data % sizeof(float) == 0;
+    tile->a = buffer;
+    tile->a_row_stride = BLOCK_DEPTH;
+    tile->a_depth_stride = 1;
     if (a->depth_stride != 1) {
-        PACK(row_panels, a, buffer, ROW_PANEL);
-        tile.a_row_stride = 1;
-        tile.a_depth_stride = TILE_ROWS;
+        PACK(row_panels, a, buffer, STRIP_FLOATS);
+        tile->a_row_stride = 1;
+        tile->a_depth_stride = STRIP_ROWS;
     } else if (a->dtype != DTYPE_F32 && !whole_pairs) {
         PACK(lines, a, buffer, BLOCK_DEPTH);
     } else {
-        tile.a = a->data;
-        tile.a_row_stride = a->line_stride / packing;
+        tile->a = a->data;
+        tile->a_row_stride = tile->paired ? a->line_stride / 2 : a->line_stride;
     }
-    return tile;
 }
 
 static void multiply_block(const Block *block, const Block *next, Workspace *work) {
     const Factor *a = &block->product.a;
     const Factor *b = &block->product.b;
     int64_t height = a->depth_stride == 1 ? TILE_ROWS : STRIP_ROWS;
-    int64_t across = divide_up(b->lines, TILE_COLS);
-    PACK(col_panels, b, work->packed, col_panel_size(divide_up(b->depth, packing_of(b))));
-    work->next_block =
-        next ? plan_fetch(next->product.b, divide_up(a->lines, TILE_ROWS) * across) : (Fetch){0};
+    int64_t across = divide_up(b->lines, TILE_COLS), late = min64(a->lines, LATE_ROWS);
+    Tile tile = {.depth = divide_up(a->depth, packing_of(a)),
+                 .paired = packing_of(a) == 2,
+                 .alpha = block->product.alpha};
+    PACK(col_panels, b, work->packed, col_panel_size(tile.depth));
+
+    const Matrix sums = sums_of(block, work);
+    const Wanted strip_lines = want_factor(factor_lines(*a, 0, height), work->strip_lines);
+    work->sum_tile = want_tile(&sums, work->sum_lines);
+    work->c_tile = want_tile(&block->product.c, work->c_lines);
+    work->next_block = next ? want_factor(next->product.b, work->block_lines) : (Wanted){0};
+    work->strip_pace = divide_up(strip_lines.count, height / TILE_ROWS * across);
+    int64_t pace = divide_up(work->next_block.count, divide_up(late, TILE_ROWS) * across);
 
     for (int64_t row = 0; row < a->lines; row += height) {
         Factor strip = factor_lines(*a, row, height);
-        int64_t tiles = divide_up(strip.lines, TILE_ROWS) * across;
-        if (row + height < a->lines)
-            work->next_strip = plan_fetch(factor_lines(*a, row + height, height), tiles);
-        else if (next)
-            work->next_strip = plan_fetch(factor_lines(next->product.a, 0, height), tiles);
-        Tile tile = prepare_strip(&strip, work->strip);
-        tile.alpha = block->product.alpha;
+        work->next_strip = strip_lines;
+        work->next_strip.base = row + height < a->lines ? factor_lines(*a, row + height, 1).data
+                                : next                  ? next->product.a.data
+                                                        : strip.data;
+        prepare_strip(&strip, work->strip, &tile);
         for (int64_t i = 0; i < strip.lines; i += TILE_ROWS) {
-            if (i > 0) tile.a += ROW_PANEL;
-            multiply_panel(block, row + i, tile, work);
+            if (i > 0) tile.a = work->strip + i;
+            work->block_pace = row + i >= a->lines - late ? pace : 0;
+            multiply_panel(block, row + i, &tile, work);
         }
     }
 }
@@ -217,13 +234,16 @@ static Block block_at(const Product *product, const Blocking *plan, int64_t inde
 
 static int64_t scratch_size(const Product *product) {
     int64_t rows = product->a.depth > BLOCK_DEPTH ? min64(product->c.rows, BLOCK_ROWS) : TILE_ROWS;
-    return STRIP_FLOATS + PACKED_FLOATS + (sums_in_place(product) ? 0 : rows * BLOCK_COLS);
+    return LIST_FLOATS + STRIP_FLOATS + PACKED_FLOATS +
+           (sums_in_place(product) ? 0 : rows * BLOCK_COLS);
 }
 
 static void multiply(const Product *product, float *scratch) {
-    Workspace work = {.strip = scratch,
-                      .packed = scratch + STRIP_FLOATS,
-                      .sums = scratch + STRIP_FLOATS + PACKED_FLOATS};
+    Workspace work = {.strip_lines = (int64_t *)scratch,
+                      .block_lines = (int64_t *)scratch + STRIP_LINES,
+                      .strip = scratch + LIST_FLOATS,
+                      .packed = scratch + LIST_FLOATS + STRIP_FLOATS,
+                      .sums = scratch + LIST_FLOATS + STRIP_FLOATS + PACKED_FLOATS};
     Blocking plan = plan_blocks(product);
     int64_t count = plan.down * plan.across * plan.deep;
     Block next = block_at(product, &plan, 0);

@@ -57,9 +57,9 @@ INLINE void transpose_lines(Factor x, DType dtype, float *to) {
 
 void KERNEL(pack_row_panels)(const Factor *a, float *to, int64_t stride) {
     if (a->dtype == DTYPE_F32)
-        copy_panels(*a, DTYPE_F32, TILE_ROWS, to, stride);
+        copy_panels(*a, DTYPE_F32, STRIP_ROWS, to, stride);
     else
-        copy_panels(*a, DTYPE_BF16, TILE_ROWS, to, stride);
+        copy_panels(*a, DTYPE_BF16, STRIP_ROWS, to, stride);
 }
 
 INLINE void pack_col_panels_as(Factor b, DType dtype, float *to, int64_t stride) {

@@ -30,6 +30,23 @@ void KERNEL(pair_lines)(const Factor *x, float *to, int64_t stride) {
             vec_store(to + line * stride + word, load_words(&from, line, word));
 }
 
+/* One word of each of `width` lines, all of which are there, and have both halves of it. */
+INLINE void zip_whole(const uint16_t *even, int64_t depth_stride, int64_t width, float *to) {
+    const VecBits low = (VecBits)vec_lanes() * 0x10001U + 0x200000U, high = low + 0x100010U;
+#pragma GCC unroll 2
+    for (int64_t i = 0; i < width; i += (int64_t)2 * LANES) {
+        if (width - i <= LANES) {
+            vec_store(to + i,
+                      zip_words(even + i, depth_stride, (__mmask16)first_lanes(width - i), true));
+            break;
+        }
+        __m512i a = _mm512_maskz_loadu_epi16(first_lanes(width - i), even + i);
+        __m512i b = _mm512_maskz_loadu_epi16(first_lanes(width - i), even + i + depth_stride);
+        vec_store(to + i, (Vec)_mm512_permutex2var_epi16(a, (__m512i)low, b));
+        vec_store(to + i + LANES, (Vec)_mm512_permutex2var_epi16(a, (__m512i)high, b));
+    }
+}
+
 /* A store that passes the width is overwritten by the next word's. */
 INLINE void zip_panels(Factor x, int64_t width, float *to, int64_t stride) {
     enum {
@@ -39,13 +56,16 @@ INLINE void zip_panels(Factor x, int64_t width, float *to, int64_t stride) {
         int64_t end = min64(first + GROUP, divide_up(x.depth, 2));
         float *panel = to;
         for (int64_t line = 0; line < x.lines; line += width, panel += stride) {
-#pragma GCC unroll 4
-            for (int64_t i = 0; i < width; i += LANES) {
-                __mmask16 lines = (__mmask16)first_lanes(x.lines - line - i);
-                const uint16_t *even = (const uint16_t *)x.data + line + i;
-                for (int64_t word = first; word < end; word++)
+            for (int64_t word = first; word < end; word++) {
+                const uint16_t *even = (const uint16_t *)x.data + line + 2 * word * x.depth_stride;
+                if (line + width <= x.lines && 2 * word + 1 < x.depth) {
+                    zip_whole(even, x.depth_stride, width, panel + word * width);
+                    continue;
+                }
+                for (int64_t i = 0; i < width; i += LANES)
                     vec_store(panel + word * width + i,
-                              zip_words(even + 2 * word * x.depth_stride, x.depth_stride, lines,
+                              zip_words(even + i, x.depth_stride,
+                                        (__mmask16)first_lanes(x.lines - line - i),
                                         2 * word + 1 < x.depth));
             }
         }
@@ -53,7 +73,7 @@ INLINE void zip_panels(Factor x, int64_t width, float *to, int64_t stride) {
 }
 
 void KERNEL(pair_row_panels)(const Factor *a, float *to, int64_t stride) {
-    zip_panels(*a, TILE_ROWS, to, stride);
+    zip_panels(*a, STRIP_ROWS, to, stride);
 }
 
 void KERNEL(pair_col_panels)(const Factor *b, float *to, int64_t stride) {

@@ -2,6 +2,12 @@
 #include "kernels/cpu/matmul.h"
 
 #define UNROLLED _Pragma("GCC unroll 8")
+#define EACH_SUM(statement)                                                                        \
+    do {                                                                                           \
+        UNROLLED for (int64_t i = 0; i < rows; i++) {                                              \
+            UNROLLED for (int64_t j = 0; j < vectors; j++) statement;                              \
+        }                                                                                          \
+    } while (0)
 
 INLINE Vec add_product(Vec sum, const float *a, Vec b, bool paired) {
     float word = 0;
@@ -11,6 +17,15 @@ INLINE Vec add_product(Vec sum, const float *a, Vec b, bool paired) {
 #endif
     (void)paired;
     return sum + word * b;
+}
+
+INLINE void add_depth(Vec sums[TILE_ROWS][TILE_VECTORS], const float *const a[], int64_t at,
+                      const float *b, int64_t rows, int64_t vectors, bool paired) {
+    UNROLLED for (int64_t i = 0; i < rows; i++) {
+        UNROLLED for (int64_t j = 0; j < vectors; j++) {
+            sums[i][j] = add_product(sums[i][j], a[i] + at, vec_load(b + j * LANES), paired);
+        }
+    }
 }
 
 /* Sums rows x vectors of the tile, from (row, col) on. Only a single vector may be partial. */
@@ -26,26 +41,36 @@ INLINE void multiply(const Tile *tile, int64_t row, int64_t rows, int64_t col, i
     const float *b = tile->b + col;
     int64_t step = tile->a_depth_stride;
     int64_t at = 0;
-#pragma GCC unroll 4
-    for (int64_t left = tile->depth; left > 0; left--, b += TILE_COLS, at += step) {
-        UNROLLED for (int64_t i = 0; i < rows; i++) {
-            UNROLLED for (int64_t j = 0; j < vectors; j++) {
-                sums[i][j] = add_product(sums[i][j], a[i] + at, vec_load(b + j * LANES), paired);
-            }
+    int64_t left = tile->depth;
+    for (int64_t i = 0; rows == TILE_ROWS && vectors > 1 && i < tile->wanted_count; i++) {
+        const Wanted wanted = tile->wanted[i];
+        int64_t count = min64(wanted.count, left / 2);
+        for (const int64_t *offset = wanted.offsets; offset < wanted.offsets + count; offset++) {
+            __builtin_prefetch((const void *)((uintptr_t)wanted.base + *offset), 0, 2);
+            add_depth(sums, a, at, b, rows, vectors, paired);
+            add_depth(sums, a, at + step, b + TILE_COLS, rows, vectors, paired);
+            b += (int64_t)2 * TILE_COLS, at += 2 * step;
         }
+        left -= 2 * count;
     }
+#pragma GCC unroll 2
+    for (; left > 0; left--, b += TILE_COLS, at += step)
+        add_depth(sums, a, at, b, rows, vectors, paired);
 
-    const Tile to = *tile; /* a copy, which the stores cannot alias */
-    int64_t end = vectors > 1 ? INT64_MAX : to.cols;
-    UNROLLED for (int64_t i = 0; i < rows; i++) {
-        UNROLLED for (int64_t j = 0; j < vectors; j++) {
-            int64_t from = (vectors > 1 ? 0 : col) + j * LANES;
-            Vec add = to.add ? vec_read(to.add + (row + i) * to.add_stride, DTYPE_F32, from, end, 0)
-                             : vec_splat(0);
-            vec_write(to.out + (row + i) * to.out_stride, DTYPE_F32, from, end,
-                      to.alpha * sums[i][j] + add);
-        }
-    }
+    int64_t first = vectors > 1 ? 0 : col, end = vectors > 1 ? INT64_MAX : tile->cols;
+    const float *add = tile->add;
+    if (tile->alpha != 1) EACH_SUM(sums[i][j] *= tile->alpha);
+    if (add)
+        EACH_SUM(sums[i][j] += vec_read(add + (row + i) * tile->add_stride, DTYPE_F32,
+                                        first + j * LANES, end, 0));
+    void *out = tile->out;
+    int64_t stride = tile->out_stride;
+    if (tile->narrow)
+        EACH_SUM(vec_write((uint16_t *)out + (row + i) * stride, DTYPE_BF16, first + j * LANES, end,
+                           sums[i][j]));
+    else
+        EACH_SUM(vec_write((float *)out + (row + i) * stride, DTYPE_F32, first + j * LANES, end,
+                           sums[i][j]));
 }
 
 INLINE void multiply_rows(const Tile *tile, int64_t row, int64_t rows, bool paired) {
