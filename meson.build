@@ -52,6 +52,7 @@ executable('luatrain', sources,
   dependencies: dependencies,
   link_whole: cpu_backend,
   export_dynamic: true, # Lua's C modules find the interpreter here
+  gnu_symbol_visibility: 'hidden', # or our names would replace those modules' own
   install: true,
 )
 

@@ -45,6 +45,7 @@ local opt = lt.options({
   },
   steps = { 5, "timed, after two warm-up steps", min = 1 },
   batch = { nil, "replaces the workload's samples a step, on all ranks", type = "integer", min = 1 },
+  length = { nil, "replaces the workload's tokens a sample", type = "integer", min = 1 },
   fsdp = { false, "shard weights, gradients and optimizer state" },
   shard_optimizer = { false, "shard the optimizer's state alone" },
   recompute = { false, "recompute activations" },
@@ -53,6 +54,7 @@ local opt = lt.options({
 
 lt.machine.use(opt)
 local config = WORKLOADS[opt.workload]
+config.length = opt.length or config.length
 config.max_length = config.length
 local samples = opt.batch or config.batch
 

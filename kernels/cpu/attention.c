@@ -78,9 +78,7 @@ static void finish(const Head *head, Range queries, Buffers at) {
 static void attend_block(const Head *head, Range queries, Buffers at) {
     const AttentionArgs *args = head->args;
     int64_t count = range_size(queries), padded = round_up(count, LANES);
-    attention_load(head, &args->q, head->head, head->query_start + queries.first, count, padded,
-                   args->scale, at.rows);
-    attention_transpose(head, count, at.rows, at.columns);
+    attention_columns(head, &args->q, queries, at.columns);
     memset(at.rows, 0, padded * head->width * sizeof(float));
     for (int64_t i = 0; i < padded; i++) {
         at.largest[i] = -FLT_MAX;
@@ -92,7 +90,7 @@ static void attend_block(const Head *head, Range queries, Buffers at) {
     Range seen = keys_seen(head, queries.first, count, (Range){0, head->keys});
     for (int64_t key = seen.first / GROUP * GROUP; key < seen.end; key += TILE_KEYS) {
         tile.keys = (Range){key, min64(key + TILE_KEYS, seen.end)};
-        attention_score(&tile, at.keys, at.columns, at.scores);
+        attention_score(&tile, at.keys, at.columns, args->scale, at.scores);
         for (int64_t lane = 0; lane < count; lane += LANES)
             weigh(&tile, lane, &masks, at);
         if (key > seen.first) scale_rows(at.rows, count, head->width, at.factors);
@@ -142,11 +140,13 @@ static void attend_query(const Head *head, int64_t index, int64_t query, Buffers
 
 static void attend(const AttentionArgs *args, int64_t sequence, int64_t index, Buffers at) {
     int64_t sharing = args->heads / args->kv_heads;
-    Head head = head_at(args, sequence, index * sharing);
+    const Matrix *by_query[] = {&args->out, &args->q}, *by_key[] = {&args->v, &args->k};
+    Ahead ahead = attention_ahead(args, sequence * args->kv_heads + index, by_query, by_key, 2);
+    Head head = head_at(args, sequence, index * sharing, &ahead);
     bool few = head.queries <= FEW_QUERIES && args->dropout.p == 0;
     if (!few) {
         int64_t padded = round_up(head.keys, GROUP);
-        attention_load(&head, &args->k, index, head.key_start, head.keys, padded, 1, at.keys);
+        attention_load_scored(&head, &args->k, index, at.keys);
         attention_load(&head, &args->v, index, head.key_start, head.keys, padded, 1, at.values);
     }
     for (; head.head < (index + 1) * sharing; head.head++) {

@@ -22,11 +22,23 @@ typedef struct {
     int64_t first, end;
 } Range;
 
+/* The rows of the thread's next head, which are fetched a few at a time while this one is worked
+ * on. Each is a short piece of a long row, so the processor cannot foresee them. */
+typedef struct {
+    struct {
+        const char *row;
+        int64_t stride, left;
+    } matrices[8];
+    int64_t count, bytes, pace;
+} Ahead;
+
 /* One sequence, seen by one query head. */
 typedef struct {
     const AttentionArgs *args;
     int64_t head, width; /* width: head_size in whole vectors */
     int64_t query_start, queries, key_start, keys;
+    bool paired; /* scores come from pairs of bf16, each of which moves as one float */
+    Ahead *ahead;
 } Head;
 
 /* The queries and keys of one tile, counted within their sequence. */
@@ -43,9 +55,11 @@ typedef struct {
 
 /* Each instruction set has its own. */
 #define attention_check KERNEL(attention_check)
+#define attention_ahead KERNEL(attention_ahead)
+#define attention_columns KERNEL(attention_columns)
 #define attention_load KERNEL(attention_load)
+#define attention_load_scored KERNEL(attention_load_scored)
 #define attention_store KERNEL(attention_store)
-#define attention_transpose KERNEL(attention_transpose)
 #define attention_reverse_bias KERNEL(attention_reverse_bias)
 #define attention_masks KERNEL(attention_masks)
 #define attention_score KERNEL(attention_score)
@@ -62,16 +76,24 @@ void attention_load(const Head *head, const Matrix *from, int64_t index, int64_t
 void attention_store(const Head *head, const Matrix *to, int64_t index, int64_t first, int64_t rows,
                      const float *factors, const float *from);
 
-/* to[width, TILE_QUERIES] from from[rows in whole vectors, width]. */
-void attention_transpose(const Head *head, int64_t rows, const float *from, float *to);
+/* As attention_load with no scale, in the form in which attention_score takes `by_key`. */
+void attention_load_scored(const Head *head, const Matrix *from, int64_t index, float *to);
+
+/* Some queries' rows of a matrix, as attention_score takes `columns`. */
+void attention_columns(const Head *head, const Matrix *from, Range queries, float *to);
+
+/* Plans to fetch the key head after this one, from matrices with a row for each query or key. */
+Ahead attention_ahead(const AttentionArgs *args, int64_t item, const Matrix *const by_query[],
+                      const Matrix *const by_key[], int64_t count);
 
 /* The head's bias backwards, so that it runs along the queries, between margins of zeros. */
 void attention_reverse_bias(const Head *head, float *to);
 
 void attention_masks(const Tile *tile, Masks *masks);
 
-/* scores[key, query] = by_key[key, :] . columns[:, query] */
-void attention_score(const Tile *tile, const float *by_key, const float *columns, float *scores);
+/* scores[key, query] = scale * by_key[key, :] . columns[:, query] */
+void attention_score(const Tile *tile, const float *by_key, const float *columns, float scale,
+                     float *scores);
 
 /* by_query[query, :] += the sum over keys of weights[key, query] * by_key[key, :] */
 void attention_sum_keys(const Tile *tile, const float *weights, const float *by_key,
@@ -81,8 +103,11 @@ void attention_sum_keys(const Tile *tile, const float *weights, const float *by_
 void attention_sum_queries(const Tile *tile, const float *weights, const float *by_query,
                            float *by_key);
 
-INLINE Head head_at(const AttentionArgs *args, int64_t sequence, int64_t head) {
+INLINE Head head_at(const AttentionArgs *args, int64_t sequence, int64_t head, Ahead *ahead) {
     return (Head){.args = args,
+                  .ahead = ahead,
+                  .paired = HAS_PAIRS && args->q.dtype == DTYPE_BF16 &&
+                            args->k.dtype == DTYPE_BF16 && args->head_size % (2 * LANES) == 0,
                   .head = head,
                   .width = round_up(args->head_size, LANES),
                   .query_start = args->queries.starts[sequence],

@@ -6,14 +6,14 @@
 /* `queries` are scaled, `flows` are the outputs' gradients, and `means` each one's dot product
  * with its output. `dbias` has a reversed row for each head. */
 typedef struct {
-    float *dbias, *bias, *keys, *values, *dkeys, *dvalues;
+    float *dbias, *bias, *keys, *scored_keys, *values, *dkeys, *dvalues;
     float *queries, *query_columns, *flows, *flow_columns, *dqueries;
     float *weights, *dscores, *log_sums, *means;
 } Buffers;
 
 static int64_t buffer_floats(const AttentionArgs *args) {
     int64_t width = round_up(args->head_size, LANES), keys = round_up(args->keys.longest, 16);
-    return (args->heads + 1) * bias_room(args) + (4 * keys + 5 * (int64_t)TILE_QUERIES) * width +
+    return (args->heads + 1) * bias_room(args) + (5 * keys + 5 * (int64_t)TILE_QUERIES) * width +
            2 * (int64_t)(TILE_FLOATS + TILE_QUERIES);
 }
 
@@ -22,8 +22,8 @@ static Buffers cut_buffers(const AttentionArgs *args, float *scratch) {
     Buffers at;
     at.dbias = take_floats(&scratch, args->heads * bias_room(args));
     at.bias = take_floats(&scratch, bias_room(args));
-    float **by_key[] = {&at.keys, &at.values, &at.dkeys, &at.dvalues};
-    for (int i = 0; i < 4; i++)
+    float **by_key[] = {&at.keys, &at.values, &at.dkeys, &at.dvalues, &at.scored_keys};
+    for (int i = 0; i < 5; i++)
         *by_key[i] = take_floats(&scratch, keys * width);
     float **by_query[] = {&at.queries, &at.query_columns, &at.flows, &at.flow_columns,
                           &at.dqueries};
@@ -67,8 +67,8 @@ static void load_block(const AttentionBackwardArgs *all, const Head *head, Range
     attention_load(head, &args->q, head->head, row, count, padded, args->scale, at->queries);
     attention_load(head, &all->dout, head->head, row, count, padded, 1, at->flows);
     attention_load(head, &args->out, head->head, row, count, padded, 1, at->dqueries);
-    attention_transpose(head, count, at->queries, at->query_columns);
-    attention_transpose(head, count, at->flows, at->flow_columns);
+    attention_columns(head, &args->q, queries, at->query_columns);
+    attention_columns(head, &all->dout, queries, at->flow_columns);
     for (int64_t i = 0; i < padded; i++) {
         Vec sum = {0};
         for (int64_t d = i * width; d < (i + 1) * width; d += LANES)
@@ -91,8 +91,8 @@ static void pass_block(const AttentionBackwardArgs *all, const Head *head, Range
     Range seen = keys_seen(head, queries.first, count, (Range){0, head->keys});
     for (int64_t key = seen.first / GROUP * GROUP; key < seen.end; key += TILE_KEYS) {
         tile.keys = (Range){key, min64(key + TILE_KEYS, seen.end)};
-        attention_score(&tile, at->keys, at->query_columns, at->weights);
-        attention_score(&tile, at->values, at->flow_columns, at->dscores);
+        attention_score(&tile, at->scored_keys, at->query_columns, head->args->scale, at->weights);
+        attention_score(&tile, at->values, at->flow_columns, 1, at->dscores);
         for (int64_t lane = 0; lane < count; lane += LANES)
             differentiate(&tile, lane, &masks, at, dbias);
         attention_sum_queries(&tile, at->weights, at->flows, at->dvalues);
@@ -108,10 +108,16 @@ static void pass_block(const AttentionBackwardArgs *all, const Head *head, Range
 static void pass(const AttentionBackwardArgs *all, int64_t sequence, int64_t index, Buffers at) {
     const AttentionArgs *args = &all->forward;
     int64_t sharing = args->heads / args->kv_heads;
-    Head head = head_at(args, sequence, index * sharing);
+    const Matrix *by_query[] = {&all->dq, &args->out, &all->dout, &args->q};
+    const Matrix *by_key[] = {&all->dk, &all->dv, &args->v, &args->k};
+    Ahead ahead = attention_ahead(args, sequence * args->kv_heads + index, by_query, by_key, 4);
+    Head head = head_at(args, sequence, index * sharing, &ahead);
+    head.paired = head.paired && args->v.dtype == DTYPE_BF16 && all->dout.dtype == DTYPE_BF16;
     int64_t start = head.key_start, keys = head.keys, padded = round_up(keys, GROUP);
     attention_load(&head, &args->k, index, start, keys, padded, 1, at.keys);
-    attention_load(&head, &args->v, index, start, keys, padded, 1, at.values);
+    if (head.paired) attention_load_scored(&head, &args->k, index, at.scored_keys);
+    if (!head.paired) at.scored_keys = at.keys;
+    attention_load_scored(&head, &args->v, index, at.values);
     memset(at.dkeys, 0, padded * head.width * sizeof(float));
     memset(at.dvalues, 0, padded * head.width * sizeof(float));
     for (; head.head < (index + 1) * sharing; head.head++) {

@@ -12,6 +12,13 @@ enum { LONGEST_SEQUENCE = 1 << 28 }; /* sums of positions must fit in 32 bits */
 
 #define UNROLLED _Pragma("GCC unroll 4")
 
+/* The floats from `at` on, in memory of any type and alignment. */
+INLINE Vec vec_load_any(const void *data, int64_t at) {
+    Vec x;
+    memcpy(&x, (const char *)data + at * sizeof(float), sizeof x);
+    return x;
+}
+
 static bool spans_fit(const Spans *spans, int64_t count, int64_t rows, bool cover) {
     int64_t end = 0;
     for (int64_t i = 0; i < count; i++) {
@@ -55,20 +62,85 @@ void attention_store(const Head *head, const Matrix *to, int64_t index, int64_t 
     }
 }
 
-void attention_transpose(const Head *head, int64_t rows, const float *from, float *to) {
-    int64_t width = head->width;
-    for (int64_t row = 0; row < rows; row += LANES) {
-        for (int64_t d = 0; d < width; d += LANES) {
+void attention_load_scored(const Head *head, const Matrix *from, int64_t index, float *to) {
+    int64_t rows = head->keys, padded = round_up(rows, GROUP), words = head->width / 2;
+    if (!head->paired) {
+        attention_load(head, from, index, head->key_start, rows, padded, 1, to);
+        return;
+    }
+    for (int64_t row = 0; row < rows; row++) {
+        const void *x =
+            element_at(matrix_row(from, head->key_start + row), DTYPE_BF16, index * head->width);
+        for (int64_t d = 0; d < words; d += LANES)
+            vec_store(to + row * words + d, vec_load_any(x, d));
+    }
+    memset(to + rows * words, 0, (padded - rows) * words * sizeof *to);
+}
+
+INLINE void transpose_rows(Matrix rows, DType dtype, bool paired, float *to) {
+    int64_t words = paired ? rows.cols / 2 : rows.cols;
+    for (int64_t row = 0; row < rows.rows; row += LANES) {
+        for (int64_t d = 0; d < words; d += LANES) {
             Vec square[LANES];
 #pragma GCC unroll 16
-            for (int64_t i = 0; i < LANES; i++)
-                square[i] = vec_load(from + (row + i) * width + d);
+            for (int64_t i = 0; i < LANES;
+                 i++) { /* padding repeats the last row, and sees no key */
+                const void *x =
+                    element_at(rows.data, dtype, min64(row + i, rows.rows - 1) * rows.stride);
+                square[i] = paired ? vec_load_any(x, d) : vec_read(x, dtype, d, words, 0);
+            }
             transpose(square);
 #pragma GCC unroll 16
             for (int64_t i = 0; i < LANES; i++)
                 vec_store(to + (d + i) * TILE_QUERIES + row, square[i]);
         }
     }
+}
+
+void attention_columns(const Head *head, const Matrix *from, Range queries, float *to) {
+    int64_t size = head->args->head_size;
+    void *first = matrix_row(from, head->query_start + queries.first);
+    Matrix rows = {element_at(first, from->dtype, head->head * size), from->dtype,
+                   range_size(queries), size, from->stride};
+    if (HAS_PAIRS && head->paired)
+        transpose_rows(rows, DTYPE_BF16, true, to);
+    else if (rows.dtype == DTYPE_F32)
+        transpose_rows(rows, DTYPE_F32, false, to);
+    else
+        transpose_rows(rows, DTYPE_BF16, false, to);
+}
+
+Ahead attention_ahead(const AttentionArgs *args, int64_t item, const Matrix *const by_query[],
+                      const Matrix *const by_key[], int64_t count) {
+    int64_t sequence = (item + 1) / args->kv_heads, index = (item + 1) % args->kv_heads;
+    Ahead ahead = {.bytes = args->head_size * dtype_size(args->q.dtype)};
+    if (sequence == args->sequences) return ahead;
+    for (int64_t i = 0; i < 2 * count; i++) {
+        const Matrix *matrix = i < count ? by_query[i] : by_key[i - count];
+        const Spans *spans = i < count ? &args->queries : &args->keys;
+        int64_t head = i < count ? index * (args->heads / args->kv_heads) : index;
+        ahead.matrices[i].row = element_at(matrix_row(matrix, spans->starts[sequence]),
+                                           matrix->dtype, head * args->head_size);
+        ahead.matrices[i].stride = matrix->stride * dtype_size(matrix->dtype);
+        ahead.matrices[i].left = spans->lengths[sequence];
+    }
+    ahead.count = 2 * count;
+    /* Both passes have about as many strips as matrices x rows x tiles across / 16. */
+    ahead.pace = divide_up(
+        16, divide_up(max64(args->keys.lengths[item / args->kv_heads], 1), TILE_KEYS) + 1);
+    return ahead;
+}
+
+INLINE void fetch_ahead(Ahead *ahead) {
+    if (ahead->count == 0) return;
+    int64_t last = ahead->count - 1, rows = min64(ahead->pace, ahead->matrices[last].left);
+    const char *row = ahead->matrices[last].row;
+    for (int64_t i = 0; i < rows; i++, row += ahead->matrices[last].stride)
+        for (int64_t at = 0; at < ahead->bytes; at += 64)
+            __builtin_prefetch(row + at, 0, 2);
+    ahead->matrices[last].row = row;
+    ahead->matrices[last].left -= rows;
+    if (ahead->matrices[last].left == 0) ahead->count--;
 }
 
 void attention_reverse_bias(const Head *head, float *to) {
@@ -98,9 +170,10 @@ typedef struct {
     const float *a, *b;
     float *out;
     int64_t a_row_stride, a_depth_stride, stride, depth;
+    float scale; /* unless it adds */
 } Strip;
 
-INLINE void multiply_vectors(Strip strip, int64_t col, int64_t vectors, bool adds) {
+INLINE void multiply_vectors(Strip strip, int64_t col, int64_t vectors, bool adds, bool paired) {
     Vec sums[GROUP][MOST_VECTORS];
     UNROLLED for (int64_t i = 0; i < GROUP; i++) {
         UNROLLED for (int64_t j = 0; j < vectors; j++) {
@@ -112,26 +185,29 @@ INLINE void multiply_vectors(Strip strip, int64_t col, int64_t vectors, bool add
     for (int64_t d = 0; d < strip.depth; d++, a += strip.a_depth_stride, b += strip.stride) {
         UNROLLED for (int64_t i = 0; i < GROUP; i++) {
             UNROLLED for (int64_t j = 0; j < vectors; j++) {
-                sums[i][j] += a[i * strip.a_row_stride] * vec_load(b + j * LANES);
+                sums[i][j] = add_product(sums[i][j], a + i * strip.a_row_stride,
+                                         vec_load(b + j * LANES), paired);
             }
         }
     }
     UNROLLED for (int64_t i = 0; i < GROUP; i++) {
         UNROLLED for (int64_t j = 0; j < vectors; j++) {
-            vec_store(strip.out + i * strip.stride + col + j * LANES, sums[i][j]);
+            vec_store(strip.out + i * strip.stride + col + j * LANES,
+                      adds ? sums[i][j] : sums[i][j] * strip.scale);
         }
     }
 }
 
 /* A single vector has too few sums in flight, so none is left over where that can be helped. */
-INLINE void multiply(Strip strip, Range cols, bool adds) {
+INLINE void multiply(const Tile *tile, Strip strip, Range cols, bool adds, bool paired) {
+    fetch_ahead(tile->head->ahead);
     for (int64_t col = cols.first; col < cols.end;) {
         int64_t left = (cols.end - col) / LANES;
         int64_t vectors = left == MOST_VECTORS + 1 ? 2 : min64(left, MOST_VECTORS);
-        if (vectors == 1) multiply_vectors(strip, col, 1, adds);
-        if (vectors == 2) multiply_vectors(strip, col, 2, adds);
-        if (vectors == 3) multiply_vectors(strip, col, 3, adds);
-        if (vectors > 3) multiply_vectors(strip, col, MOST_VECTORS, adds);
+        if (vectors == 1) multiply_vectors(strip, col, 1, adds, paired);
+        if (vectors == 2) multiply_vectors(strip, col, 2, adds, paired);
+        if (vectors == 3) multiply_vectors(strip, col, 3, adds, paired);
+        if (vectors > 3) multiply_vectors(strip, col, MOST_VECTORS, adds, paired);
         col += vectors * LANES;
     }
 }
@@ -145,8 +221,10 @@ INLINE Range queries_seeing(const Tile *tile, int64_t key) {
                    min64(range_size(tile->queries), level + count + reach_behind(head->args))};
 }
 
-void attention_score(const Tile *tile, const float *by_key, const float *columns, float *scores) {
-    int64_t width = tile->head->width;
+void attention_score(const Tile *tile, const float *by_key, const float *columns, float scale,
+                     float *scores) {
+    bool paired = HAS_PAIRS && tile->head->paired;
+    int64_t width = tile->head->width / (paired ? 2 : 1);
     for (int64_t key = tile->keys.first; key < tile->keys.end; key += GROUP) {
         Range seeing = queries_seeing(tile, key);
         if (seeing.end <= seeing.first) continue;
@@ -156,8 +234,13 @@ void attention_score(const Tile *tile, const float *by_key, const float *columns
                        width,
                        1,
                        TILE_QUERIES,
-                       tile->head->args->head_size};
-        multiply(strip, (Range){seeing.first / LANES * LANES, round_up(seeing.end, LANES)}, false);
+                       paired ? width : tile->head->args->head_size,
+                       scale};
+        Range cols = {seeing.first / LANES * LANES, round_up(seeing.end, LANES)};
+        if (paired)
+            multiply(tile, strip, cols, false, true);
+        else
+            multiply(tile, strip, cols, false, false);
     }
 }
 
@@ -173,8 +256,9 @@ void attention_sum_keys(const Tile *tile, const float *weights, const float *by_
                        1,
                        TILE_QUERIES,
                        width,
-                       range_size(seen)};
-        multiply(strip, (Range){0, width}, true);
+                       range_size(seen),
+                       1};
+        multiply(tile, strip, (Range){0, width}, true, false);
     }
 }
 
@@ -190,7 +274,8 @@ void attention_sum_queries(const Tile *tile, const float *weights, const float *
                        TILE_QUERIES,
                        1,
                        width,
-                       range_size(seeing)};
-        multiply(strip, (Range){0, width}, true);
+                       range_size(seeing),
+                       1};
+        multiply(tile, strip, (Range){0, width}, true, false);
     }
 }

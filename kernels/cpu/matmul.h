@@ -11,11 +11,6 @@ enum { TILE_VECTORS = 4 }; /* of 32 registers */
 #else
 enum { TILE_VECTORS = 2 }; /* of 16 */
 #endif
-#ifdef __AVX512BF16__
-#define HAS_PAIRS true
-#else
-#define HAS_PAIRS false
-#endif
 enum { TILE_ROWS = 6, TILE_COLS = TILE_VECTORS * LANES, CACHE_LINE = 64 };
 
 /* Adjacent rows of a transposed a are packed so many wide: whole tiles, and whole vectors. */

@@ -9,16 +9,6 @@
         }                                                                                          \
     } while (0)
 
-INLINE Vec add_product(Vec sum, const float *a, Vec b, bool paired) {
-    float word = 0;
-    memcpy(&word, a, sizeof word);
-#ifdef __AVX512BF16__
-    if (paired) return _mm512_dpbf16_ps(sum, (__m512bh)vec_splat(word), (__m512bh)b);
-#endif
-    (void)paired;
-    return sum + word * b;
-}
-
 INLINE void add_depth(Vec sums[TILE_ROWS][TILE_VECTORS], const float *const a[], int64_t at,
                       const float *b, int64_t rows, int64_t vectors, bool paired) {
     UNROLLED for (int64_t i = 0; i < rows; i++) {

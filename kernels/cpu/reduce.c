@@ -9,6 +9,9 @@ enum {
     COLUMN_BLOCK = 64, /* rows that are added up in f32 */
     COLUMN_TILE = 1024,
     ROWS_AT_ONCE = 4,
+    BAND_ROWS = 128,
+    MOST_BANDS = 32,
+    WIDEST_BAND = 4096,
     PARTS = 64, /* of a long row, for threads to share */
     LONG_ROW = PARTS * ROW_BLOCK,
 };
@@ -68,26 +71,59 @@ INLINE void add_rows(float *sums, Array x, int64_t stride, int rows, int64_t wid
     }
 }
 
-static void sum_column_tile(const ReduceArgs *args, int64_t o, int64_t first, int64_t width) {
-    int64_t length = args->axis.length, inner = args->axis.inner;
-    double totals[COLUMN_TILE];
-    float sums[COLUMN_TILE];
+/* Adds up `length` rows of `width`, which lie `inner` apart. */
+static void total_columns(Array x, int64_t length, int64_t inner, int64_t width, double *totals) {
+    float sums[WIDEST_BAND];
     memset(totals, 0, width * sizeof *totals);
     for (int64_t row = 0; row < length;) {
-        int64_t stop = min64(row + COLUMN_BLOCK, length), at = o * length * inner + first;
+        int64_t stop = min64(row + COLUMN_BLOCK, length);
         memset(sums, 0, round_up(width, LANES) * sizeof *sums);
-        for (; row + ROWS_AT_ONCE <= stop; row += ROWS_AT_ONCE)
-            add_rows(sums, array_from(args->x, at + row * inner), inner, ROWS_AT_ONCE, width);
+        for (; row + ROWS_AT_ONCE <= stop; row += ROWS_AT_ONCE) {
+            void *rows = array_from(x, row * inner).data;
+            if (x.dtype == DTYPE_F32)
+                add_rows(sums, (Array){rows, DTYPE_F32}, inner, ROWS_AT_ONCE, width);
+            else
+                add_rows(sums, (Array){rows, DTYPE_BF16}, inner, ROWS_AT_ONCE, width);
+        }
         for (; row < stop; row++)
-            add_rows(sums, array_from(args->x, at + row * inner), inner, 1, width);
+            add_rows(sums, array_from(x, row * inner), inner, 1, width);
         for (int64_t i = 0; i < width; i++)
             totals[i] += sums[i];
     }
+}
+
+static void sum_column_tile(const ReduceArgs *args, int64_t o, int64_t first, int64_t width) {
+    int64_t length = args->axis.length, inner = args->axis.inner;
+    double totals[COLUMN_TILE];
+    total_columns(array_from(args->x, o * length * inner + first), length, inner, width, totals);
     for (int64_t i = 0; i < width; i++)
         write_sum(args, o * inner + first + i, totals[i]);
 }
 
+/* A bias's gradient. Threads take whole rows, which lie together, and may still be in their cache.
+ */
+static bool sum_bands(const ReduceArgs *args) {
+    Axis axis = args->axis;
+    int64_t bands = min64(MOST_BANDS, axis.length / BAND_ROWS), stride = round_up(axis.inner, 8);
+    bool suits = axis.outer == 1 && axis.inner <= WIDEST_BAND && bands > 1;
+    double *totals = suits ? cpu_scratch(bands * stride * sizeof *totals) : NULL;
+    if (!totals) return false;
+#pragma omp parallel for num_threads(threads_for(axis)) schedule(static)
+    for (int64_t band = 0; band < bands; band++) {
+        int64_t first = band * axis.length / bands, end = (band + 1) * axis.length / bands;
+        total_columns(array_from(args->x, first * axis.inner), end - first, axis.inner, axis.inner,
+                      totals + band * stride);
+    }
+    for (int64_t band = 1; band < bands; band++)
+        for (int64_t i = 0; i < axis.inner; i++)
+            totals[i] += totals[band * stride + i];
+    for (int64_t i = 0; i < axis.inner; i++)
+        write_sum(args, i, totals[i]);
+    return true;
+}
+
 static void sum_columns(const ReduceArgs *args) {
+    if (sum_bands(args)) return;
     Axis axis = args->axis;
     int threads = threads_for(axis);
     int64_t tiles = round_up(divide_up(axis.inner, COLUMN_TILE), divide_up(threads, axis.outer));

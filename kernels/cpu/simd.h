@@ -133,6 +133,23 @@ INLINE void vec_store_bf16(uint16_t *to, Vec x) {
     memcpy(to, &halves, sizeof halves);
 }
 
+#ifdef __AVX512BF16__
+#define HAS_PAIRS true
+#else
+#define HAS_PAIRS false
+#endif
+
+/* sum + *a * b. With `paired`, each float holds two bf16, and both products are added. */
+INLINE Vec add_product(Vec sum, const float *a, Vec b, bool paired) {
+    float word = 0;
+    memcpy(&word, a, sizeof word);
+#ifdef __AVX512BF16__
+    if (paired) return _mm512_dpbf16_ps(sum, (__m512bh)vec_splat(word), (__m512bh)b);
+#endif
+    (void)paired;
+    return sum + word * b;
+}
+
 /* Reads elements of a float array from `at` on. Lanes at or past `end` are `pad`. */
 INLINE Vec vec_read(const void *data, DType dtype, int64_t at, int64_t end, float pad) {
     const float *wide = data;

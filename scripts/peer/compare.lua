@@ -1,36 +1,41 @@
--- Times luatrain and PyTorch in turns on the same threads, and prints a table of their ratios.
--- PyTorch is installed on first use, with micromamba.
+-- Times luatrain and PyTorch in turns on the same threads, measures the machine's limits between
+-- the turns, and prints a table. PyTorch is installed on first use, with micromamba.
+local fs = require("luatrain.fs")
 local host = require("luatrain.host")
 local json = require("luatrain.json")
 local lt = require("luatrain")
+local shell = require("luatrain.shell")
 
 local opt = lt.options({
   workloads = { "char,cot,t5,gpt2,gpt2-long", "between commas" },
   dtypes = { "f32,bf16", "between commas" },
   rounds = { 3, "turns that each side gets; the median counts", min = 1 },
-  compile = { false, "also time torch.compile" },
+  compile = { true, "also time torch.compile" },
+  avx2 = { false, "hold both sides to AVX2" },
   threads = lt.machine.options.threads,
 })
 
 local STEPS = { char = 100, cot = 7 } -- a turn takes a few seconds; the others get 3 steps
+-- 6 FLOPs a weight a token, and attention without its masked part.
+local GFLOP = { char = 3.8, cot = 113, t5 = 384, gpt2 = 774, ["gpt2-long"] = 817 }
+local AVX2 = "LUATRAIN_ISA=avx2 ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 "
+  .. "MKL_ENABLE_INSTRUCTIONS=AVX2 "
 local PEER = host.root .. "/scripts/peer/"
+local LIMITS = fs.split(host.executable) .. "/limits"
 
----@param words string[]
----@return table figures
 local function measure(words)
-  for i, word in ipairs(words) do
-    words[i] = "'" .. word:gsub("'", [['\'']]) .. "'"
-  end
   local threads = opt.threads or lt.machine.status().threads
-  local pipe = assert(io.popen(("OMP_NUM_THREADS=%d %s"):format(threads, table.concat(words, " "))))
-  local line = pipe:read("*a"):match("{.*}")
+  local line = ("%sOMP_NUM_THREADS=%d %s"):format(
+    opt.avx2 and AVX2 or "",
+    threads,
+    shell.line(words)
+  )
+  local pipe = assert(io.popen(line))
+  local figures = pipe:read("*a"):match("{.*}")
   pipe:close()
-  return json.decode(line or lt.fail("this printed no figures: %s", table.concat(words, " ")))
+  return json.decode(figures or lt.fail("this printed no figures: %s", line))
 end
 
----@param turns table[]
----@param field string
----@return number
 local function median(turns, field)
   local values = {}
   for i, figures in ipairs(turns) do
@@ -40,49 +45,63 @@ local function median(turns, field)
   return (values[math.ceil(#values / 2)] + values[math.floor(#values / 2) + 1]) / 2
 end
 
----@param workload string
----@param dtype string
----@return string row
+local all_limits, log_ratios = {}, {}
+
 local function compare(workload, dtype)
-  local sides, steps = { {}, {}, opt.compile and {} or nil }, tostring(STEPS[workload] or 3)
+  local sides, limits = { {}, {}, opt.compile and {} or nil }, {}
+  local settings = { workload, "--dtype", dtype, "--steps", tostring(STEPS[workload] or 3) }
   for round = 1, opt.rounds do
-    for i, turns in ipairs(sides) do
-      local program, script = PEER .. "torch-python", PEER .. "peer_torch.py"
-      local words = i == 1 and { host.executable, "bench", "--workload" } or { program, script }
-      for _, word in ipairs({
-        workload,
-        "--dtype",
-        dtype,
-        "--steps",
-        steps,
-        i == 3 and "--compile" or nil,
-      }) do
-        words[#words + 1] = word
-      end
-      turns[round] = measure(words)
+    table.insert(limits, measure({ LIMITS }))
+    sides[1][round] = measure({ host.executable, "bench", "--workload", unpack(settings) })
+    table.insert(limits, measure({ LIMITS }))
+    for i = 2, #sides do
+      local words = { PEER .. "torch-python", PEER .. "peer_torch.py", unpack(settings) }
+      words[#words + 1] = i == 3 and "--compile" or nil
+      sides[i][round] = measure(words)
     end
+    table.insert(all_limits, limits[#limits])
   end
-  local cells = { { "`" .. workload .. "`" }, { dtype }, {}, {}, {}, {} }
+  local own, fastest = median(sides[1], "step_ms"), math.huge
+  local times, memory, starts = {}, {}, {}
   for i, turns in ipairs(sides) do
-    cells[3][i] = ("%.1f"):format(median(turns, "step_ms"))
-    cells[4][i - 1] = ("%.2f"):format(median(turns, "step_ms") / median(sides[1], "step_ms"))
-    cells[5][i] = ("%.0f"):format(median(turns, "peak_rss_mb"))
-    cells[6][i] = ("%.2f"):format(median(turns, "first_step_s"))
+    times[i] = ("%.1f"):format(median(turns, "step_ms"))
+    memory[i] = ("%.0f"):format(median(turns, "peak_rss_mb"))
+    starts[i] = ("%.1f"):format(median(turns, "first_step_s"))
+    fastest = i > 1 and math.min(fastest, median(turns, "step_ms")) or fastest
   end
-  for i, parts in ipairs(cells) do
-    cells[i] = table.concat(parts, " / ")
-  end
-  return "| " .. table.concat(cells, " | ") .. " |"
+  table.insert(log_ratios, math.log(fastest / own))
+  return ("| `%s` | %s | %s | %.2f | %.0f%% | %s | %s |"):format(
+    workload,
+    dtype,
+    table.concat(times, " / "),
+    fastest / own,
+    GFLOP[workload] / own * 1e5 / median(limits, dtype),
+    table.concat(memory, " / "),
+    table.concat(starts, " / ")
+  )
 end
 
-local peers = opt.compile and "eager / compiled" or "eager"
-local header = "| Workload | Type | step, ms: luatrain / %s | times as fast as %s "
-  .. "| peak memory, MB | first step, s |"
-print(header:format(peers, peers))
-print(("| --- "):rep(6) .. "|")
+local flags = "cc -O2 -fopenmp -ffp-contract=fast "
+  .. (opt.avx2 and "-mavx2 -mfma " or "-march=native ")
+local built, problem = shell.run(flags .. shell.line({ PEER .. "limits.c", "-o", LIMITS }))
+if not built then lt.fail("%s", problem) end
+
+print(("Each cell has luatrain / eager%s.\n"):format(opt.compile and " / compiled" or ""))
+print(
+  "| Workload | Type | step, ms | times as fast | of the limit | peak memory, MB | first step, s |"
+)
+print(("| --- "):rep(7) .. "|")
 for workload in opt.workloads:gmatch("[^,]+") do
   for dtype in opt.dtypes:gmatch("[^,]+") do
     print(compare(workload, dtype))
     io.stdout:flush()
   end
 end
+print(("\nThe ratios' geometric mean is %.2f."):format(lt.tensor(log_ratios):mean():exp():item()))
+print(
+  ("The limits are %.0f GFLOP/s in f32, %.0f in bf16, and %.0f GB/s from memory."):format(
+    median(all_limits, "f32"),
+    median(all_limits, "bf16"),
+    median(all_limits, "memory")
+  )
+)

@@ -12,6 +12,16 @@ describe("the program", function()
     )
   end)
 
+  it("can be held to an instruction set", function()
+    local env = { LUATRAIN_ISA = "portable" }
+    assert.matches("cpu: portable", training.run(nil, "--version", { env = env }).stdout)
+    env.LUATRAIN_ISA = "mmx"
+    training.says(
+      'no instruction set "mmx"',
+      training.run(nil, "--version", { env = env, status = 2 })
+    )
+  end)
+
   it("starts a traceback at the user's line, and looks for modules beside the recipe", function()
     local folder = support.temp_folder({
       ["my work/mine.lua"] = "local multiply = require('beside')\nmultiply()\n",

@@ -85,15 +85,16 @@ describe("attention", function()
     end)
 
     it("is close in bf16", function()
-      local case =
-        { queries = { 70, 1 }, keys = { 70, 9 }, size = 20, heads = 2, sharing = 1, causal = true }
-      local expected = results(reference, case, 1)
-      for i, actual in
-        ipairs(tensors.in_bf16(function()
+      for _, size in ipairs({ 20, 32, 96 }) do
+        local case = { queries = { 70, 1, 5 }, keys = { 70, 9, 5 }, size = size, causal = true }
+        case.heads, case.sharing = 2, size == 96 and 2 or 1
+        local expected = results(reference, case, 1)
+        local all = tensors.in_bf16(function()
           return results(fused, case, 1)
-        end))
-      do
-        assert.tensors_close(expected[i], actual, 0.04)
+        end)
+        for i, actual in ipairs(all) do
+          assert.tensors_close(expected[i], actual, 0.04)
+        end
       end
     end)
 

@@ -154,7 +154,7 @@ describe("the gpt2 recipe", function()
       { status = 2, env = { LUATRAIN_MEMORY = "300e6" } }
     )
     assert.matches(
-      "there is 300 MB%. It would fit with %-%-recompute .*%-%-batch_size 16 %-%-grad_accum 4",
+      "there is 300 MB%. It would fit with %-%-recompute .*%-%-batch_size 32 %-%-grad_accum 2",
       result.stderr
     )
   end)

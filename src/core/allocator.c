@@ -46,27 +46,41 @@ static void bin_remove(Allocator *allocator, Block *block) {
     block->free = false;
 }
 
+/* Whether a block of this size would take pages that nothing has touched yet. */
+static bool reaches_new_pages(const Block *block, size_t size) {
+    return block->untouched > block->bytes - size;
+}
+
+/* The smallest that fits, among those that add nothing to the process's memory if there are any. */
 static Block *best_fit(const Allocator *allocator, size_t size) {
-    Block *best = NULL;
+    Block *best = NULL, *fresh = NULL;
     for (int bin = bin_of(size); bin < ALLOCATOR_BINS && !best; bin++) {
         int fits = 0;
         for (Block *block = allocator->bins[bin]; block && fits < FITS_COMPARED;
              block = block->next) {
             if (block->bytes < size) continue;
-            if (!best || block->bytes < best->bytes) best = block;
+            if (reaches_new_pages(block, size)) {
+                if (!fresh || block->bytes - block->untouched > fresh->bytes - fresh->untouched)
+                    fresh = block;
+            } else if (!best || block->bytes < best->bytes) {
+                best = block;
+            }
             fits++;
         }
     }
-    return best;
+    return best ? best : fresh;
 }
 
 static void split(Allocator *allocator, Block *block, size_t size) {
     Block *rest = block->bytes > size ? malloc(sizeof *rest) : NULL;
+    size_t untouched = block->untouched;
+    block->untouched = 0;
     if (!rest) return;
     *rest = (Block){.data = block->data + size,
                     .bytes = block->bytes - size,
                     .before = block,
                     .after = block->after};
+    rest->untouched = untouched < rest->bytes ? untouched : rest->bytes;
     if (rest->after) rest->after->before = rest;
     block->after = rest;
     block->bytes = size;
@@ -75,6 +89,7 @@ static void split(Allocator *allocator, Block *block, size_t size) {
 
 static void absorb(Block *block, Block *after) {
     block->bytes += after->bytes;
+    block->untouched = after->untouched;
     block->after = after->after;
     if (block->after) block->after->before = block;
     free(after);
@@ -110,7 +125,7 @@ bool allocator_grow(Allocator *allocator, const Backend *backend, size_t bytes) 
         free(block);
         return false;
     }
-    *block = (Block){.data = data, .bytes = size};
+    *block = (Block){.data = data, .bytes = size, .untouched = size};
     bin_add(allocator, block);
     allocator->reserved += size;
     allocator->system_calls++;

@@ -9,6 +9,7 @@ typedef struct Block Block;
 struct Block {
     char *data;
     size_t bytes;
+    size_t untouched; /* bytes at its end that have never been handed out */
     bool free;
     Block *before, *after;  /* neighbours within the segment */
     Block *previous, *next; /* in its bin, while free */

@@ -12,6 +12,9 @@ local function without_current_folder(templates)
   return ((";" .. templates):gsub(";%./[^;]*", ""):sub(2))
 end
 
+-- A step is mostly calls into C. Traces that are stitched around those run slower than none.
+jit.opt.start("minstitch=100000")
+
 local library = facts.root .. "/lua/?.lua;" .. facts.root .. "/lua/?/init.lua;"
 package.path = library .. without_current_folder(package.path)
 package.cpath = without_current_folder(package.cpath)

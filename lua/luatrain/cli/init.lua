@@ -65,7 +65,11 @@ end
 
 ---@param words string[]
 local function run(words)
-  local first = words[1]
+  local first, isa = words[1], os.getenv("LUATRAIN_ISA") or ""
+  if isa ~= "" then
+    local known, problem = pcall(require("luatrain._core").use_isa, isa)
+    if not known then errors.user("LUATRAIN_ISA: %s", tostring(problem):match(": (.*)")) end
+  end
   if first == "--help" or first == "-h" then return print_help() end
   if first == "--version" then return print_version() end
   if first == "attach" then return require("luatrain.live.attach")({ unpack(words, 2) }) end

@@ -120,7 +120,8 @@ end
 ---Puts every rank in one state, after code that may have failed on some of them.
 function Layout.settle(_) end
 
----Forgets the gradients.
+---Forgets the gradients. The blocks' memory serves the next pass's activations, and comes back a block at
+---a time as the backward pass frees those.
 function Layout:renew()
   for _, transfer in ipairs(self.sent) do
     transfer:wait()
@@ -129,6 +130,8 @@ function Layout:renew()
     unit:mark("spent", false)
     unit:mark("written", false)
     unit.has_own_grads = false
+    local stays = self.shard == "all" or unit == self.root -- the loss needs the head's at once
+    if not (stays or core.is_hollow(unit.grads)) then core.drop(unit.grads) end
   end
   core.map("copy", self.poison, 0)
   self.sent, self.finished, self.spent = {}, false, false

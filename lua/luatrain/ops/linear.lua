@@ -25,6 +25,19 @@ local function through_activation(ctx, dy, kept)
   return core.map(ctx.activation .. "_grad", unshared, dy, kept)
 end
 
+---The latest activation in f32. A layer that takes its output saves its input instead, which is
+---saved anyway, and applies it again in the backward pass. That spares a quarter of a block's memory.
+---@type { activation: string?, input: Tensor?, output: Tensor?, version: integer? }
+local latest = setmetatable({}, { __mode = "v" })
+
+---@param x Tensor
+---@return Tensor? input of the activation that made it
+local function source_of(x)
+  local input = latest.input
+  local same = rawequal(latest.output, x) and latest.version == core.version(x)
+  return same and input and not core.is_released(input) and input or nil
+end
+
 local linear = autograd.op("linear", {
   forward = function(ctx, x, weight, bias, activation, in_out)
     local dtype = precision.get()
@@ -35,19 +48,23 @@ local linear = autograd.op("linear", {
       in_out and factor or flip(factor),
       { bias = bias and operand.as(bias, "f32"), activation = activation, before = keeps }
     )
-    ctx:save(ctx:needs(2) and rows or nil, weight, activation == "relu" and y or before)
+    local source = ctx:needs(2) and dtype == "f32" and source_of(x)
+    local kept = activation == "relu" and y or before
+    ctx:save(source or ctx:needs(2) and rows or nil, weight, kept, source and latest.activation)
     ctx.shape, ctx.activation, ctx.in_out = core.shape(x), activation, in_out
     return unflatten(y, ctx.shape)
   end,
   backward = function(ctx, dy)
-    local rows, weight, kept = ctx:saved()
+    local rows, weight, kept, remake = ctx:saved()
     dy = operand.rows(dy)
     if kept then dy = through_activation(ctx, dy, kept) end
     if ctx:needs(3) then core.reduce("sum", dy, 1, ctx:gradient_sum(3)) end
     if ctx:needs(2) then
+      if remake then rows = core.map(remake, nil, rows) end
       local out, accumulate = ctx:gradient(2)
       local left, right = ctx.in_out and rows or dy, ctx.in_out and dy or rows
       core.matmul(flip(left), right, { out = out, accumulate = accumulate })
+      if remake then core.release(rows) end
     end
     if not ctx:needs(1) then return nil end
     local factor = operand.as(weight, core.dtype(dy))
@@ -71,5 +88,12 @@ return function(x, weight, bias, options)
     local format = "linear: cannot apply a %s weight to %s"
     error(format:format(operand.describe(weight), operand.describe(x)), 0)
   end
-  return linear(x, weight, bias, options and options.activation, in_out)
+  local activation = options and options.activation
+  local y = linear(x, weight, bias, activation, in_out)
+  local info = activation and activation ~= "relu" and core.dtype(y) == "f32" and core.info(y)
+  if info and info.node and info.node._saved then
+    latest.activation, latest.input = activation, info.node._saved[3]
+    latest.output, latest.version = y, core.version(y)
+  end
+  return y
 end

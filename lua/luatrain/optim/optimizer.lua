@@ -164,9 +164,8 @@ end
 function Optimizer:_allocate()
   for _, segment in ipairs(self.segments) do
     self:state_of(segment)
-    if core.is_hollow(segment.unit.own_grads) and segment.unit.layout.shard ~= "all" then
-      segment.unit:open_grads()
-    end
+    local layout = segment.unit.layout
+    if segment.unit == layout.root and layout.shard ~= "all" then segment.unit:open_grads() end
   end
 end
 

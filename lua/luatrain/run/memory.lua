@@ -68,6 +68,9 @@ local function batch_bytes(needs, opt, measured_with_recompute)
   if opt.recompute and not measured_with_recompute then
     held = rows * needs.width * 4 * (needs.blocks + 2)
   end
+  if (opt.grad_accum or 1) == 1 and not (opt.fsdp and dist.size > 1) then
+    held = math.max(0, held - 4 * math.max(0, needs.trained - needs.root)) -- in the gradients' room
+  end
   local logits = math.min(
     require("luatrain.ops.loss").block_bytes((core.describe_device())),
     rows * needs.vocabulary * size
@@ -98,7 +101,9 @@ local function cures(needs, opt, room)
       size,
       (opt.grad_accum or 1) * opt.batch_size / size
     )
-    if opt.batch_size % size == 0 and try(text, { batch_size = size }) then break end
+    if opt.batch_size % size == 0 and try(text, { batch_size = size, grad_accum = 2 }) then
+      break
+    end
   end
   local all = ("--batch_size 1 --grad_accum %d --recompute"):format(
     (opt.grad_accum or 1) * opt.batch_size
@@ -106,7 +111,7 @@ local function cures(needs, opt, room)
   if not found[1] then
     try(
       all .. (dist.size > 1 and " --fsdp" or ""),
-      { batch_size = 1, recompute = true, fsdp = true }
+      { batch_size = 1, grad_accum = 2, recompute = true, fsdp = true }
     )
   end
   return found

@@ -1,0 +1,55 @@
+-- Measures how time and memory grow with the batch and the length, and how fast decoding reads
+-- its weights. Give --model a GPT-2 124M; scripts/compare measures the memory's own rate.
+local GPT2 = require("luatrain.models.gpt2")
+local lt = require("luatrain")
+
+local opt =
+  lt.options({ model = { "openai-community/gpt2", "to decode with" } }, lt.machine.options)
+lt.note("%s", lt.machine.use(opt))
+
+local function batch_of(samples, length)
+  local list = {}
+  for i = 1, samples do
+    list[i] = (lt.rand(length + 1) * 256):to("i32"):totable()
+  end
+  return lt.data.batch(list)
+end
+
+local model = lt.dist.parallel(
+  GPT2({ vocab_size = 256, max_length = 8192, layers = 4, heads = 8, d_model = 512 })
+)
+
+local function passes(samples)
+  local batch, start = batch_of(samples, 256), lt.machine.clock()
+  model:loss(batch):backward()
+  return lt.machine.clock() - start
+end
+
+local ratios = {}
+for i = 1, 9 do
+  local before, large, after = lt.scope(passes, 4), lt.scope(passes, 40), lt.scope(passes, 4)
+  ratios[i] = 2 * large / (before + after)
+end
+table.sort(ratios)
+print(("ten times the batch takes %.1f times as long"):format(ratios[5]))
+
+for _, length in ipairs({ 1024, 2048, 4096, 8192 }) do
+  collectgarbage()
+  lt.scope(function()
+    local before = lt.machine.status().used
+    local loss = model:loss(batch_of(1, length))
+    print(("length %d keeps %.1f MB"):format(length, (lt.machine.status().used - before) / 1e6))
+    loss:backward()
+  end)
+end
+
+local decoder, rates = lt.pretrained.load(opt.model), {}
+for i = 1, 5 do
+  local start = lt.machine.clock()
+  local ids = lt.generate(decoder, { { 464 } }, { max_tokens = 64, temperature = 0 })[1]
+  rates[i] = #ids / (lt.machine.clock() - start)
+end
+table.sort(rates)
+local bytes = (decoder:count() - decoder.wpe:count())
+  * (lt.machine.status().dtype == "f32" and 4 or 2)
+print(("decoding: %.0f tokens/s, or %.1f GB/s of weights"):format(rates[3], rates[3] * bytes / 1e9))
