@@ -5,6 +5,7 @@
 #include <omp.h>
 
 enum { FEW_QUERIES = 2 }; /* so few do not repay copying the keys */
+enum { KEYS_AHEAD = 4 };
 
 typedef struct {
     float *keys, *values, *bias, *rows, *columns, *scores, *largest, *sums, *factors;
@@ -114,6 +115,12 @@ static void attend_query(const Head *head, int64_t index, int64_t query, Buffers
                    at.columns);
     for (int64_t key = seen.first; key < seen.end; key++) {
         const void *k = head_row(head, &args.k, index, key);
+        const char *later = head_row(head, &args.k, index, min64(key + KEYS_AHEAD, seen.end - 1));
+        const char *v = head_row(head, &args.v, index, key);
+        for (int64_t byte = 0; byte < size * dtype_size(args.k.dtype); byte += 64) {
+            __builtin_prefetch(later + byte);
+            __builtin_prefetch(v + byte);
+        }
         Vec sum = {0};
         for (int64_t d = 0; d < size; d += LANES)
             sum += vec_load(at.columns + d) * vec_read(k, args.k.dtype, d, size, 0);

@@ -20,12 +20,12 @@ typedef struct {
 /* sums += a[:, first : first + count] b[first : first + count, :], for b's rows of adjacent
  * elements. */
 INLINE void add_rows(Rows a, Factor b, DType dtype, int64_t first, int64_t count, float *sums) {
-    int64_t ahead = count * b.depth_stride * dtype_size(dtype);
+    int64_t ahead = 2 * count * b.depth_stride * dtype_size(dtype);
     for (int64_t col = 0; col < b.lines; col += LANES) {
         Vec weights[ROWS_OF_B];
         UNROLLED for (int64_t d = 0; d < count; d++) {
             const char *row = element_at(b.data, dtype, (first + d) * b.depth_stride);
-            __builtin_prefetch(row + col * dtype_size(dtype) + ahead, 0, 2);
+            __builtin_prefetch(row + col * dtype_size(dtype) + ahead);
             weights[d] = vec_read(row, dtype, col, b.lines, 0);
         }
         for (int64_t i = 0; i < a.count; i++) {
@@ -41,12 +41,12 @@ INLINE void add_rows(Rows a, Factor b, DType dtype, int64_t first, int64_t count
 /* sums[rows, cols] = a b from (row, col) on, for b's columns of adjacent elements. */
 INLINE void dot_columns(Rows a, int64_t row, int64_t rows, Factor b, DType dtype, int64_t col,
                         int64_t cols, float *sums) {
-    int64_t ahead = cols * b.line_stride * dtype_size(dtype);
+    int64_t ahead = 2 * cols * b.line_stride * dtype_size(dtype);
     Vec dots[2][COLS_OF_B] = {0};
     for (int64_t d = 0; d < b.depth; d += LANES) {
         UNROLLED for (int64_t j = 0; j < cols; j++) {
             const char *column = element_at(b.data, dtype, (col + j) * b.line_stride);
-            __builtin_prefetch(column + d * dtype_size(dtype) + ahead, 0, 2);
+            __builtin_prefetch(column + d * dtype_size(dtype) + ahead);
             Vec weights = vec_read(column, dtype, d, b.depth, 0);
             UNROLLED for (int64_t i = 0; i < rows; i++) {
                 dots[i][j] += vec_load(a.data + (row + i) * a.stride + d) * weights;
