@@ -107,7 +107,7 @@ INLINE Head head_at(const AttentionArgs *args, int64_t sequence, int64_t head, A
     return (Head){.args = args,
                   .ahead = ahead,
                   .paired = HAS_PAIRS && args->q.dtype == DTYPE_BF16 &&
-                            args->k.dtype == DTYPE_BF16 && args->head_size % (2 * LANES) == 0,
+                            args->k.dtype == DTYPE_BF16 && args->head_size % (2L * LANES) == 0,
                   .head = head,
                   .width = round_up(args->head_size, LANES),
                   .query_start = args->queries.starts[sequence],
