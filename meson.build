@@ -43,11 +43,24 @@ run_command('ln', '--symbolic', '--relative', '--force', '--no-target-directory'
   check: true,
 )
 
-executable('luatrain', sources,
-  c_args: [
-    '-DLUATRAIN_DATA_FROM_BIN="@0@"'.format(data_from_bin),
-    '-DLUATRAIN_MODULES_FROM_BIN="@0@"'.format(modules_from_bin),
-  ],
+places = [
+  '-DLUATRAIN_DATA_FROM_BIN="@0@"'.format(data_from_bin),
+  '-DLUATRAIN_MODULES_FROM_BIN="@0@"'.format(modules_from_bin),
+]
+
+if get_option('fuzz')
+  executable('luatrain-fuzz', sources, 'spec/fuzz/fuzz.c',
+    c_args: places + ['-fsanitize=fuzzer-no-link', '-DLUATRAIN_ROOT="@0@"'.format(meson.project_source_root())],
+    link_args: '-fsanitize=fuzzer',
+    include_directories: root,
+    dependencies: dependencies,
+    link_whole: cpu_backend,
+    gnu_symbol_visibility: 'hidden',
+  )
+endif
+
+executable('luatrain', sources, 'src/main.c',
+  c_args: places,
   include_directories: root,
   dependencies: dependencies,
   link_whole: cpu_backend,
@@ -80,6 +93,10 @@ endif
 install_subdir('lua', install_dir: data_dir)
 install_subdir('recipes', install_dir: data_dir)
 install_subdir('examples', install_dir: data_dir)
+install_data('packaging/completion.bash', rename: 'luatrain',
+  install_dir: get_option('datadir') / 'bash-completion/completions',
+)
+install_subdir('docs', install_dir: get_option('datadir') / 'doc/luatrain', strip_directory: true)
 # lt.kernel compiles against these.
 install_data(
   'kernels/backend.h', 'kernels/fused.h', 'kernels/random.h', 'kernels/view.h',

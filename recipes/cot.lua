@@ -9,7 +9,12 @@ local original = require("luatrain.originals.cot")
 
 local opt = lt.options(lt.optim.options, lt.Run.options, {
   "Task",
-  folder = { "arithmetic", "the task: arithmetic, equation, LIS, ED or a Lua file", fixed = true },
+  folder = {
+    "arithmetic",
+    "the task: arithmetic, equation, LIS, ED or a Lua file",
+    fixed = true,
+    acts = "if_lua",
+  },
   file = { "Data", "the folder that holds decoder/ and chain/", alias = "data" },
   chain = { false, "train on the chain of thought", fixed = true },
   num_range = {

@@ -33,7 +33,7 @@ if not opt.model then
 end
 lt.note("using %s", lt.machine.use(opt))
 local source = lt.pretrained.open(opt.model)
-source:amend(opt)
+source:_amend(opt)
 local how = {
   tokenizer = not opt.tokenizer and source:tokenizer() or nil,
   model = source,

@@ -40,6 +40,7 @@ local opt = lt.options(lt.data.options, lt.optim.options, lt.Run.options, {
     nil,
     "gets a few lines each epoch: log.txt in the run's folder by default",
     type = "string",
+    acts = true,
   },
   fault_tolerant = { nil, "every run is", type = "boolean", ignored = true },
 }, {

@@ -20,6 +20,7 @@ sources += files(
   'bind/socket.c',
   'bind/storage.c',
   'bind/sys.c',
+  'bind/text.c',
   'bind/tokenizer.c',
   'bind/transfer.c',
   'bind/view.c',
@@ -42,7 +43,6 @@ sources += files(
   'io/http.c',
   'io/socket.c',
   'io/spiece.cpp',
-  'main.c',
 )
 foreach name : [
   'hwloc',
@@ -55,6 +55,7 @@ foreach name : [
   'ompi-c',
   'sentencepiece',
   'threads',
+  'zlib',
 ]
   dependencies += dependency(name, include_type: 'system')
 endforeach

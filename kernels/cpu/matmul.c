@@ -121,7 +121,7 @@ static KernelError multiply_in_parts(const MatmulArgs *args) {
     return NULL;
 }
 
-#ifdef __x86_64__
+#ifdef HAVE_ONEDNN
 
 /* Our own kernel measures faster on AVX2, and on AMD. On Intel the library may use AMX. */
 static bool suits_onednn(const MatmulArgs *args) {
@@ -172,7 +172,7 @@ KernelError KERNEL(matmul)(Stream stream, const MatmulArgs *args) {
     if (forced && strcmp(method, "onednn") != 0 && strcmp(method, "packed") != 0)
         return cpu_error("LUATRAIN_MATMUL is \"%.40s\". Make it onednn or packed, or unset it.",
                          method);
-#ifdef __x86_64__
+#ifdef HAVE_ONEDNN
     if (forced ? strcmp(method, "onednn") == 0 : suits_onednn(args))
         return multiply_by_onednn(args);
 #endif

@@ -42,8 +42,17 @@ if host_machine.cpu_family() == 'x86_64'
     'avx512': avx512,
     'avx512bf16': avx512 + ['-mavx512bf16'],
   }
+endif
+
+# Only Intel's processors gain from it.
+onednn = get_option('onednn').require(
+  host_machine.cpu_family() == 'x86_64' and cc.has_header_symbol('oneapi/dnnl/dnnl.h', 'dnnl_matmul_desc_init'),
+  error_message: 'it needs oneDNN 2 on x86-64',
+).allowed()
+if onednn
   common += files('matmul_onednn.c')
-  cpu_dependencies += cc.find_library('dnnl', has_headers: 'oneapi/dnnl/dnnl.h')
+  cpu_dependencies += cc.find_library('dnnl')
+  add_project_arguments('-DHAVE_ONEDNN', language: 'c')
 endif
 if get_option('wide_isa')
   isas += {'wide': ['-DLANES=16']}

@@ -42,12 +42,28 @@ function fs.size(path)
   return (lfs.attributes(path, "size"))
 end
 
+---A model's files are copied into what is made from it, so a link among them must not lead to just
+---any file. It may lead within the folder, to a file of its own name, or into a store of blobs.
+---@param folder string
+---@param name string
+---@return boolean
+local function stays_within(folder, name)
+  local real, home = sys.realpath(fs.join(folder, name)) or "", (sys.realpath(folder) or "") .. "/"
+  local is_blob = real:find("/blobs/%x+$") or real:find("/annex/objects/")
+  return real:sub(1, #home) == home or real:sub(-#name - 1) == "/" .. name or is_blob ~= nil
+end
+
 ---@param folder string
 ---@return fun(name: string): string? find gives the path of a file in it, if there is one
 function fs.finder(folder)
   return function(name)
     local path = fs.join(folder, name)
-    return fs.kind(path) == "file" and path or nil
+    if fs.kind(path) ~= "file" then return nil end
+    if stays_within(folder, name) then return path end
+    return errors.user(
+      "%s is a link to another file outside its folder. Copy that in its place.",
+      path
+    )
   end
 end
 
@@ -65,9 +81,14 @@ function fs.move(from, to)
   if not ok then errors.fatal("cannot write %s: %s", to, reason(problem)) end
 end
 
+local LARGEST_WHOLE = 2 ^ 28
+
 ---@param path string
 ---@return string
 function fs.read(path)
+  if (fs.size(path) or 0) > LARGEST_WHOLE and not path:find("metrics%.jsonl$") then
+    errors.user("%s passes 256 MB, which is too much for such a file", path)
+  end
   local file, problem = io.open(path, "rb")
   local text
   if file then

@@ -23,6 +23,16 @@ function log.note(format, ...)
   write((status == "" and "" or ERASE_LINE) .. format:format(...) .. "\n" .. status)
 end
 
+local said = {}
+
+---As `note`, unless it has been said.
+---@param format string
+function log.once(format, ...)
+  local text = format:format(...)
+  if not said[text] then log.note("%s", text) end
+  said[text] = true
+end
+
 ---@param format string
 function log.warn(format, ...)
   log.note("warning: " .. format, ...)

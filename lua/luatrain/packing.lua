@@ -31,6 +31,9 @@ function Packing.new(sizes, options)
   local starts, positions, row_ids = {}, {}, {}
   local rows, longest, reach, next_id = 0, 0, 0, 0
   for i, size in ipairs(sizes) do
+    if type(size) ~= "number" or size % 1 ~= 0 or size < 0 or size > PLACES_A_SAMPLE then
+      error(("pack: size %d must be a whole number from 0 to 2^24, not %s"):format(i, size), 0)
+    end
     local first = past and past[i] or 0
     if not samples or samples[i] ~= samples[i - 1] then
       next_id = (samples and samples[i] or i - 1) * PLACES_A_SAMPLE + first

@@ -7,6 +7,7 @@
 ---The C core. Nothing here is recorded for the backward pass. src/bind describes each function.
 ---@class luatrain.Core
 ---@field metatable table
+---@field has_onednn? boolean
 ---@field is_tensor fun(value: any): boolean
 ---@field is_released fun(tensor: Tensor): boolean
 ---@field info fun(value: any): luatrain.Info

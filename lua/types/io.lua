@@ -20,6 +20,10 @@
 ---@field piece fun(self: luatrain.Engine, id: integer): string, string
 ---@field id fun(self: luatrain.Engine, piece: string): integer?
 
+---@class luatrain.ByteStream
+---@field read fun(self: luatrain.ByteStream, bytes: integer): string?, string?
+---@field close fun(self: luatrain.ByteStream)
+
 ---@class luatrain.Socket
 ---@field accept fun(self: luatrain.Socket): luatrain.Socket?
 ---@field send fun(self: luatrain.Socket, message: string): boolean
@@ -35,6 +39,8 @@
 ---@field nfc fun(text: string): string
 ---@field first_bad_byte fun(text: string): integer?
 ---@field request fun(url: string, headers: string[], ...: any): integer?, string, boolean?
+---@field open_stream fun(path: string): luatrain.ByteStream?, string?
+---@field to_utf8 fun(bytes: string, encoding: string): string, integer
 ---@field listen fun(folder: string, name: string): luatrain.Socket?, string?
 ---@field connect fun(folder: string, name: string): luatrain.Socket?, string?
 ---@field read_line fun(prompt: string, complete?: function): string|false|nil

@@ -189,7 +189,7 @@ describe("loading data", function()
     ["d:2: not valid JSON"] = { { d = '{"text": "a"}\n{"text"' } },
     ["d:2: the field text is missing"] = { { d = '{"text": "a"}\n{"body": "b"}' } },
     ["has the fields body. It needs a text field"] = { { d = '{"body": "b"}' } },
-    ["d:2: this is not UTF-8 text"] = { { d = "fine\ncaf\233 au lait" } },
+    ["d:2: this is not UTF-8 text"] = { { d = "fin\195\169\ncaf\233 au lait" } },
     ["token 2 has the id 300, beyond the vocabulary of 257"] = {
       { d = TokenFile.shard_header(2, true) .. packed("uint16_t", { 1, 300 }) },
       "--tokenizer byte",

@@ -137,4 +137,8 @@ void bind_devices(lua_State *L) {
         {NULL, NULL},
     };
     bind_register(L, functions);
+#ifdef HAVE_ONEDNN
+    lua_pushboolean(L, true);
+    lua_setfield(L, -2, "has_onednn");
+#endif
 }

@@ -8,6 +8,7 @@ void bind_files(lua_State *L);
 void bind_http(lua_State *L);
 void bind_line_editor(lua_State *L);
 void bind_sockets(lua_State *L);
+void bind_texts(lua_State *L);
 void bind_tokenizers(lua_State *L);
 
 #endif

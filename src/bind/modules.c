@@ -29,6 +29,7 @@ static int open_io(lua_State *L) {
     bind_http(L);
     bind_line_editor(L);
     bind_sockets(L);
+    bind_texts(L);
     bind_tokenizers(L);
     return 1;
 }

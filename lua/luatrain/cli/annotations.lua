@@ -74,9 +74,11 @@ local FIELD_FILES = "luatrain/ops/elementwise luatrain/ops/in_place luatrain/ops
 
 ---Functions that a loop made, and those in C, are declared as fields.
 ---@param name string
+---@param source string where it is defined
 ---@return luatrain.Entry?
-local function as_field(name)
-  for file in FIELD_FILES:gmatch("%S+") do
+local function as_field(name, source)
+  local own = source:match("/(luatrain/dist/group)%.lua$") or ""
+  for file in (own .. " " .. FIELD_FILES):gmatch("%S+") do
     local text = fs.read(fs.join(host.root, "lua", file .. ".lua"))
     local declared = text:match(".*\n%-%-%-@field " .. name:gsub("%p", "%%%0") .. " ([^\n]*)")
     local alias, remark = (declared or ""):match("^(luatrain%.%w+) ?(.*)")
@@ -101,7 +103,7 @@ function annotations.of_function(fn, name)
   local entry = above(lines, at)
   local nested = (lines[at] or " "):find("^%s")
   if name and (nested or not (entry.text[1] or entry.details[1])) then
-    entry = as_field(name) or entry
+    entry = as_field(name, place.source) or entry
   end
   entry.place = lines[at] and ("%s:%d"):format(place.source:sub(2), at)
   return entry

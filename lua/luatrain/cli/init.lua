@@ -37,7 +37,7 @@ local function print_version()
   local _, variant = core.describe_device("cpu")
   local libraries, problem = core.gpu_libraries()
   io.write(("luatrain %s, with %s and Open MPI\n"):format(host.version, jit.version))
-  io.write(("cpu: %s, OpenMP%s\n"):format(variant, jit.arch == "x64" and ", oneDNN" or ""))
+  io.write(("cpu: %s, OpenMP%s\n"):format(variant, core.has_onednn and ", oneDNN" or ""))
   io.write(("cuda: %s\n"):format(libraries or problem))
 end
 

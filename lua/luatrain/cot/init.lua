@@ -29,7 +29,7 @@ local STOCK = { arithmetic = "arithmetic", equation = "equation", lis = "lis", e
 ---@return luatrain.Task
 function cot.task(name)
   if STOCK[name:lower()] then return require("luatrain.cot.tasks." .. STOCK[name:lower()]) end
-  if fs.kind(name) ~= "file" then
+  if fs.kind(name) ~= "file" or not name:find("%.lua$") then
     errors.user("--folder must be arithmetic, equation, LIS, ED or a task's Lua file, not %s", name)
   end
   local task = require("luatrain.run.code").run_file(name)

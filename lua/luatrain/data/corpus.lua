@@ -19,7 +19,8 @@ local random = require("luatrain.random")
 local Corpus = {}
 Corpus.__index = Corpus
 
-local CACHE_FORMAT = 1
+local CACHE_FORMAT = 2
+local PAGE = 4096 -- records whose ends are read at once
 local MOST_CHOICES = 100000 -- past this many records, neighbours are held out together
 
 ---What an origin's files hold, and how they are read.
@@ -115,6 +116,25 @@ end
 ---@return integer token where it starts
 function Corpus:start(record)
   return record == 0 and 0 or self.ends:read(record - 1, 1)[1]
+end
+
+---@param records luatrain.Ranges
+---@param limit integer tokens
+---@return integer[] indices from 1, of those among them that are longer
+function Corpus:longer_than(records, limit)
+  local found, index, ends, loaded = {}, 0, {}, -1
+  for i, first in ipairs(records.starts) do
+    for record = first, first + records.ends[i] - (records.ends[i - 1] or 0) - 1 do
+      local page, place = math.floor(record / PAGE), record % PAGE
+      if page ~= loaded then
+        ends, loaded = self.ends:read(page * PAGE, math.min(PAGE, self.records - page * PAGE)), page
+        ends[0] = self:start(page * PAGE)
+      end
+      index = index + 1
+      if ends[place + 1] - ends[place] > limit then found[#found + 1] = index end
+    end
+  end
+  return found
 end
 
 ---@param record integer from 0

@@ -55,12 +55,16 @@ end
 ---@return integer count of samples that the length limit cuts
 function Examples:count_cut()
   local count = 0
-  for index = 1, self.size do
-    local record = self.records:locate(index - 1)
-    local long = self.corpus:start(record + 1) - self.corpus:start(record) > self.length
-    if long and self:sample(index).cut then count = count + 1 end
+  local long = self.corpus:longer_than(self.records, self.length)
+  local function scan()
+    for _, index in ipairs(long) do
+      if self:sample(index).cut then count = count + 1 end
+    end
+    return { count = count }
   end
-  return count
+  if #long < 1e4 then return scan().count end
+  local key = { self.corpus.key, self.records.starts, self.records.count, self.length }
+  return require("luatrain.cache").entry("cuts", key, scan).count
 end
 
 return Examples

@@ -82,7 +82,7 @@ end
 ---@return fun(): luatrain.Batch?
 function data.batches(dataset, batch_size, limit)
   local count = math.min(dataset.size, limit and limit > 0 and limit or math.huge)
-  return require("luatrain.data.loader").deal(dataset, count, batch_size, function(place)
+  return require("luatrain.data.loader")._deal(dataset, count, batch_size, function(place)
     return dataset:sample(math.floor(place * (dataset.size / count)) + 1)
   end)
 end

@@ -38,7 +38,7 @@ function input.open(name, flag, opt, targets)
   for _, path in ipairs(found) do
     local file = fs.size(path) ~= 0 and TokenFile.open(path)
     local list = file and tokens
-      or reader.is_binary(path) and binary
+      or reader.binary_kind(path) and binary
       or fs.size(path) ~= 0 and texts
     if list then table.insert(list, file or path) end
   end
@@ -46,9 +46,10 @@ function input.open(name, flag, opt, targets)
     paths.note_skipped(texts, "text among token files")
   elseif binary[1] and not texts[1] then
     errors.user(
-      "%s: %s is neither UTF-8 text nor a token file (.bin, .npy or a shard)",
+      "%s: %s is %s. Give text, which may be in gzip, or a token file (.bin, .npy or a shard).",
       flag,
-      binary[1]
+      binary[1],
+      reader.binary_kind(binary[1])
     )
   elseif not texts[1] then
     errors.user("%s: %s is empty. Give a file that has text or tokens.", flag, name)
@@ -69,7 +70,8 @@ end
 local function trained(kind, origins, opt, most)
   local bytes = 0
   for _, path in ipairs(origins[1].paths) do
-    bytes = bytes + fs.size(path)
+    local enough = most * BYTES_A_TOKEN - bytes
+    bytes = bytes + (enough > 0 and kind ~= "char" and #reader.start(path, enough) or 0)
   end
   local wanted = kind ~= "char" and (opt.vocab_size or most) or 0
   local suited = math.max(FEWEST_TOKENS, math.floor(bytes / BYTES_A_TOKEN))

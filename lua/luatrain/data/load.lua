@@ -193,7 +193,7 @@ end
 local function extend_tokenizer(job, given)
   local origin, tokenizer = given and given.origin, job.tokenizer
   if not (origin and tokenizer) then return end
-  if origin.kind ~= "text" then tokenizer:ensure_eos() end
+  if origin.kind ~= "text" then tokenizer:_ensure_eos() end
   if origin.kind == "messages" then tokenizer:add_tokens({ "<|im_start|>", "<|im_end|>" }) end
   if origin.control_field then origin.controls = control_tokens(job, origin) end
 end

@@ -44,7 +44,7 @@ end
 ---@param batch_size integer
 ---@param sample_at fun(place: integer): luatrain.Sample by its place among the `count`, from 0
 ---@return fun(): luatrain.Batch?
-function Loader.deal(dataset, count, batch_size, sample_at)
+function Loader._deal(dataset, count, batch_size, sample_at)
   local first = math.floor(count * dist.rank / dist.size)
   local stop = math.floor(count * (dist.rank + 1) / dist.size)
   local rounds = math.ceil(math.ceil(count / dist.size) / batch_size)
@@ -76,7 +76,7 @@ function Loader:next()
     return dataset:sample(permute(self.taken + place, dataset.size, key) + 1, key)
   end
   local batches, scored, tokens = {}, 0, 0
-  for made in Loader.deal(dataset, count, self.batch_size, sample_at) do
+  for made in Loader._deal(dataset, count, self.batch_size, sample_at) do
     batches[#batches + 1], scored = made, scored + made.count
     tokens = tokens + made.sequences.rows + (made.source and made.source.sequences.rows or 0)
   end

@@ -47,7 +47,7 @@ local function write_shard(opt)
     errors.user("%s is there already, and is not a shard. Give another --output.", opt.output)
   end
   local tokenizer = assert(input.tokenizer(opt, given))
-  if origin.kind ~= "text" then tokenizer:ensure_eos() end
+  if origin.kind ~= "text" then tokenizer:_ensure_eos() end
   fs.mkdirs((fs.split(opt.output)))
   local draft, started = ("%s.%d.partial"):format(opt.output, sys.pid()), sys.now()
   local tokens = protect.call(os.remove, draft, function()

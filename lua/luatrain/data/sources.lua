@@ -1,8 +1,10 @@
 ---Reads the files of a data option as records: documents, pairs or conversations.
 local errors = require("luatrain.errors")
 local json = require("luatrain.json")
+local log = require("luatrain.log")
 local reader = require("luatrain.data.reader")
 local rows = require("luatrain.data.rows")
+local sniff = require("luatrain.data.sniff")
 
 local sources = {}
 
@@ -65,13 +67,17 @@ end
 
 ---@param path string
 ---@param opt table
+---@param alone boolean whether it is the only file, so that its name's ending counts
 ---@return string kind
 ---@return luatrain.TableForm form
 ---@return table<string, string|integer> keys of the fields to read
-local function examine(path, opt)
+local function examine(path, opt, alone)
   local wanted = opt.data_form ~= "auto" and opt.data_form or nil
   local control = opt.control_field ~= "auto" and opt.control_field or nil
-  local form = rows.sniff(path, header_names(opt), wanted == "pairs" or control ~= nil)
+  local form = sniff(path, header_names(opt), wanted == "pairs" or control ~= nil)
+  if form.format == "json" and not next(form.fields) and wanted ~= "text" and wanted ~= "lines" then
+    rows(path, form)() -- which says what is wrong with the first line
+  end
   local label = opt.control_field and field(form, control, CONTROL_NAMES)
   local text = field(form, opt.text_field, label and SPEECH_NAMES or { "text" })
   local source, target =
@@ -104,6 +110,14 @@ local function examine(path, opt)
   elseif opt.text_field or (not wanted and form.format == "json") then
     refuse_fields(path, form, "a text field, or --text_field to name one")
   end
+  local ending = path:lower():gsub("%.gz$", ""):match("%.(%w+)$")
+  if not wanted and alone and (ending == "csv" or ending == "tsv" or ending == "json") then
+    local form_of = ending == "json" and "one object on each line, or an array of them"
+      or "a header that names a text column"
+    local format =
+      "%s needs %s. Or give --data_form pairs for two columns, or text to take it as it is."
+    errors.user(format, path, form_of)
+  end
   return wanted or "text", form, {}
 end
 
@@ -123,15 +137,23 @@ end
 ---@param form luatrain.TableForm
 ---@param keys table<string, string|integer>
 local function yield_rows(path, form, keys)
-  for row, line in rows.each(path, form) do
+  local noted = false
+  for row, line in rows(path, form) do
     local record = {}
     for role, key in pairs(keys) do
       local value = row[key]
+      for name, other in pairs(value == nil and type(key) == "string" and row or {}) do
+        if tostring(name):lower() == tostring(key):lower() then value = other end
+      end
       if type(value) == "number" then value = json.encode(value) end
       if role == "messages" and not is_conversation(value) then
         errors.user("%s:%d: messages must be a list, each with a role and a content", path, line)
       elseif role ~= "messages" and type(value) ~= "string" then
         errors.user("%s:%d: the field %s is missing, or is not text", path, line, key)
+      end
+      if value == "" and not noted then
+        noted = true
+        log.once("%s:%d: the %s is empty. Such rows are kept.", path, line, role)
       end
       record[role] = value
     end
@@ -190,7 +212,7 @@ end
 function sources.open(paths, opt)
   local kind, readings = nil, {}
   for i, path in ipairs(paths) do
-    local own, form, keys = examine(path, opt)
+    local own, form, keys = examine(path, opt, #paths == 1)
     if own == "text" and #paths > 1 then own = "documents" end
     if kind and not keys.label ~= not readings[1].keys.label then
       errors.user("only one of %s and %s has the control column", paths[1], path)

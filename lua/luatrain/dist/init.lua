@@ -91,6 +91,7 @@ function dist._finalize()
 end
 
 return setmetatable(dist, {
+  names = { parallel = true },
   __index = function(_, name)
     return name == "parallel" and require("luatrain.dist.parallel") or nil
   end,

@@ -59,6 +59,7 @@ local function check(opt, name)
   elseif START_ONLY:find(" " .. name .. " ", 1, true) then
     errors.user("opt.%s is read only at the start: stop(), and go on with --%s", name, name)
   end
+  require("luatrain.run.trust").remember(option, opt[name])
   if opt[name] == nil and name == "stop_after" then return nil end
   return option:read(opt[name], "opt." .. name)
 end

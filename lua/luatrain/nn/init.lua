@@ -4,7 +4,7 @@ local layers = require("luatrain.nn.layers")
 local parameter = require("luatrain.nn.parameter")
 
 return {
-  class = Module.class,
+  class = Module._class,
   parameter = parameter.new,
   init = require("luatrain.nn.initial"),
   Linear = layers.Linear,

@@ -17,7 +17,7 @@ local scope = require("luatrain.scope")
 ---@field head fun(self: luatrain.LanguageModel): Tensor, Tensor?
 ---@field encode? fun(self: luatrain.LanguageModel, tokens: Tensor, rows: luatrain.Packing): Tensor
 ---@overload fun(...: any): Tensor
-local LanguageModel = Module.class("LanguageModel")
+local LanguageModel = Module._class("LanguageModel")
 
 ---The states of a batch's scored rows.
 ---@param batch luatrain.Batch

@@ -8,7 +8,7 @@ local ops = require("luatrain.ops.layers")
 local parameter = require("luatrain.nn.parameter")
 local random = require("luatrain.random")
 
-local Linear = Module.class("Linear")
+local Linear = Module._class("Linear")
 
 ---@class luatrain.LinearSettings: luatrain.LinearOptions
 ---@field bias? boolean true by default
@@ -33,7 +33,7 @@ function Linear:forward(x)
   return linear(x, self.weight, self.bias, self)
 end
 
-local Embedding = Module.class("Embedding")
+local Embedding = Module._class("Embedding")
 
 ---@param count integer
 ---@param width integer
@@ -49,7 +49,7 @@ function Embedding:forward(ids)
   return index.embedding(self.weight, ids)
 end
 
-local LayerNorm = Module.class("LayerNorm")
+local LayerNorm = Module._class("LayerNorm")
 
 ---@param width integer
 ---@param settings? { eps: number?, bias: boolean? }
@@ -64,7 +64,7 @@ function LayerNorm:forward(x)
   return ops.layer_norm(x, self.weight, self.bias, self.eps)
 end
 
-local RMSNorm = Module.class("RMSNorm")
+local RMSNorm = Module._class("RMSNorm")
 
 ---@param width integer
 ---@param settings? { eps: number? }
@@ -78,7 +78,7 @@ function RMSNorm:forward(x)
   return ops.rms_norm(x, self.weight, self.eps)
 end
 
-local Dropout = Module.class("Dropout")
+local Dropout = Module._class("Dropout")
 
 ---@param p? number
 function Dropout:init(p)

@@ -269,7 +269,7 @@ end
 ---@param name string
 ---@param base? any another class
 ---@return any class
-function Module.class(name, base)
+function Module._class(name, base)
   local class = { _class_name = name or "Module", __call = call, __tostring = summary }
   local meta, key = { __index = base or Module, __call = construct }, debug.getinfo(2, "S").source
   key = key .. "\n" .. class._class_name

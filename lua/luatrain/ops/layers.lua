@@ -84,6 +84,9 @@ layers.rotary = autograd.op("rotary", {
 ---@param base? number
 ---@return Tensor
 function layers.frequencies(size, base)
+  if type(size) ~= "number" or not (size >= 1 and size <= 2 ^ 20) then
+    error("frequencies: the size must be from 1 to 1048576, not " .. tostring(size), 0)
+  end
   local list = {}
   for i = 0, size - 1, 2 do
     list[#list + 1] = (base or 10000) ^ (-i / size)

@@ -15,6 +15,7 @@ optim.options = {
     "the rate's decay, or a Lua file that gives the rate",
     choices = { "constant", "linear", "cosine", "step" },
     or_file = true,
+    acts = "if_lua",
   },
   gamma = { 0.7, "multiplies the rate each epoch, under --schedule step", above = 0 },
   beta1 = { 0.9, "Adam's decay of the mean", min = 0, below = 1 },

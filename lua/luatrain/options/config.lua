@@ -1,10 +1,11 @@
 ---Reads the file that --config names.
 local errors = require("luatrain.errors")
-local fs = require("luatrain.fs")
 local json = require("luatrain.json")
+local reader = require("luatrain.data.reader")
 
 local config = {}
 
+local MOST_BYTES, DEEPEST = 2 ^ 20, 200
 local YAML_NULLS = { [""] = true, ["~"] = true, null = true, Null = true, NULL = true }
 
 ---Scalars stay text, for each option to read by its own type: `no` and `007` may be names.
@@ -18,6 +19,9 @@ end
 ---@param path string
 ---@return any
 local function read_yaml(text, path)
+  if select(2, text:gsub("[[{]", "")) > DEEPEST * 10 then
+    errors.user("%s is nested too deep", path)
+  end
   local how = { all = true, implicit_scalar = yaml_scalar }
   local ok, documents = pcall(require("lyaml").load, text, how)
   if not ok then
@@ -48,8 +52,10 @@ local READERS = { json = json.decode, lua = read_lua }
 ---@param path string JSON or Lua by its ending, and otherwise YAML
 ---@return table<string, any> values a null is `json.null`
 function config.read(path)
-  local read = READERS[path:lower():match("%.(%w+)$")] or read_yaml
-  local values = read(fs.read(path), path)
+  local read = READERS[path:lower():gsub("%.gz$", ""):match("%.(%w+)$")] or read_yaml
+  local text = reader.start(path, MOST_BYTES)
+  if #text > MOST_BYTES then errors.user("%s passes 1 MB, so it is no config file", path) end
+  local values = read(text, path)
   local is_map = type(values) == "table"
   for key in pairs(is_map and values or {}) do
     is_map = is_map and type(key) == "string"

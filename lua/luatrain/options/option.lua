@@ -16,6 +16,7 @@ local nearest = require("luatrain.nearest")
 ---@field below? number a value must be less than this
 ---@field choices? (string|number)[]
 ---@field or_file? boolean beside the choices, it takes the name of a Lua file
+---@field acts? true|"if_lua" it names a file to run or write, so another's checkpoint cannot set it
 ---@field fixed? boolean a resumed run cannot change it
 ---@field ignored? boolean accepted, and then dropped
 ---@field translate? fun(value: any): table<string, any>? sets other options in place of itself
@@ -39,7 +40,7 @@ local function set_of(words)
   return set
 end
 
-local FIELDS = set_of("type min max above below choices or_file ignored translate fixed")
+local FIELDS = set_of("type min max above below choices or_file acts ignored translate fixed")
 local TRUE, FALSE = set_of("true yes on 1"), set_of("false no off 0")
 local WANTED = {
   boolean = "true or false",

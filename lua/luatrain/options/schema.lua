@@ -71,7 +71,8 @@ end
 ---@param spelling string a name or an alias, with dashes or underscores
 ---@return luatrain.Option?
 function Schema:find(spelling)
-  return self.spellings[spelling:gsub("-", "_")]
+  spelling = spelling:gsub("[- ]", "_")
+  return self.spellings[spelling] or self.spellings[spelling:lower()]
 end
 
 ---@param spelling string an unknown one

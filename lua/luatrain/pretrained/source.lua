@@ -86,7 +86,7 @@ end
 
 ---Makes a recipe's options fit the model. One that was given, and cannot fit, is refused.
 ---@param opt table
-function Source:amend(opt)
+function Source:_amend(opt)
   local given, declared, config = options.given(opt), options.declared(opt), self.config
   for _, name in ipairs(SHAPE_OPTIONS) do
     if declared[name] and config[name] ~= nil and not (opt.arch and given[name]) then

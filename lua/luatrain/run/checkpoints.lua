@@ -121,7 +121,7 @@ end
 ---@return luatrain.TensorStore
 function checkpoints.store(path, state, object)
   local saved, paths = state.objects[object], {}
-  if type(saved) ~= "table" then
+  if type(saved) ~= "table" or type(saved.files) ~= "table" then
     errors.user("%s holds no %s, so the run cannot go on from it", path, object)
   end
   for i, name in ipairs(saved.files) do

@@ -6,6 +6,8 @@ local log = require("luatrain.log")
 local options = require("luatrain.options")
 local sorted_names = require("luatrain.options.schema").sorted_names
 
+local trust = require("luatrain.run.trust")
+
 local NEVER_INHERITED = {
   device = true,
   fsdp = true,
@@ -64,6 +66,11 @@ local function inherit(opt, flags, checkpoint, ranks, live)
     if stored ~= nil and not NEVER_INHERITED[name] then
       if stored == json.null then stored = nil end
       if flags[name] == nil or flags[name] == state.given[name] then
+        local option = declared[name]
+        if stored ~= nil and stored ~= opt[name] then
+          stored = option:read(stored, ("%s: %s"):format(checkpoint.path, name))
+          trust.check(option, stored, checkpoint.path)
+        end
         opt[name], flags[name] = stored, state.given[name]
         given[name] = flags[name] ~= nil or nil
       elseif flags[name] ~= stored and declared[name].fixed then

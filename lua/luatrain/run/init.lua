@@ -286,8 +286,9 @@ end
 
 ---@class luatrain.RunClass
 ---@field options luatrain.OptionGroup
+---@field _methods table
 ---@overload fun(opt: table): luatrain.Run
-local class = setmetatable({ options = require("luatrain.run.options") }, {
+local class = setmetatable({ options = require("luatrain.run.options"), _methods = Run }, {
   __call = function(_, opt)
     local self = setmetatable({}, Run)
     self:_open(opt)

@@ -8,7 +8,7 @@ local group = {
     type = "string",
     fixed = true,
   },
-  arch = { nil, "a Lua file that returns the model's class", type = "string" },
+  arch = { nil, "a Lua file that returns the model's class", type = "string", acts = true },
   freeze = {
     nil,
     "a Lua pattern: parameters whose names match are not trained",

@@ -78,6 +78,9 @@ function Start:_open(opt)
   for name in pairs(options.given(opt)) do
     self._flags[name] = opt[name]
   end
+  for name, option in pairs(options.declared(opt)) do
+    require("luatrain.run.trust").remember(option, opt[name])
+  end
   if self._flags.epochs and not self._flags.max_steps then opt.max_steps = nil end
   local found = ranks.on_first(function()
     return self:find()
@@ -108,7 +111,7 @@ function Start:source()
   if not self._source then
     local name = self._checkpoint and self._checkpoint.path or self.opt.model
     self._source = require("luatrain.pretrained").open(name)
-    self._source:amend(self.opt)
+    self._source:_amend(self.opt)
   end
   return self._source
 end

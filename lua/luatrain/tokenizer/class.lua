@@ -27,7 +27,7 @@ local utf8 = require("luatrain.utf8")
 ---@class luatrain.Tokenizer
 ---@field kind string
 ---@field size integer one more than the greatest id
----@field eos? integer ends a document. Only `char` may lack one: see `ensure_eos`
+---@field eos? integer ends a document. Only `char` may lack one: see `_ensure_eos`
 ---@field bos? integer starts a document, if the model wants that
 ---@field _vocabulary luatrain.Vocabulary
 ---@field _added table<string|integer, luatrain.AddedToken> by content and by id
@@ -261,7 +261,7 @@ end
 
 ---Returns `eos`, after adding `<|endoftext|>` if there was none.
 ---@return integer
-function Tokenizer:ensure_eos()
+function Tokenizer:_ensure_eos()
   self.eos = self.eos or self:add_tokens({ "<|endoftext|>" })[1]
   return self.eos
 end

@@ -45,7 +45,7 @@ function tokenizer.load(name)
       vocab[bpe.visible(string.char(byte))] = byte
     end
     local bytes = from_document(bpe.document(vocab, {}), name)
-    bytes:ensure_eos()
+    bytes:_ensure_eos()
     return bytes
   end
   if not fs.kind(name) and (name == "char" or name == "bpe" or name == "sentencepiece") then
@@ -123,7 +123,7 @@ function tokenizer.train(kind, texts, size)
   end
   local made =
     from_document(require("luatrain.tokenizer.train_bpe")(sample(next_text), size - 1), kind)
-  made:ensure_eos()
+  made:_ensure_eos()
   return made
 end
 

@@ -1,0 +1,116 @@
+---The public API as a list, for the manual and for the spec that keeps it from changing by accident.
+local annotations = require("luatrain.cli.annotations")
+local lt = require("luatrain")
+
+local reference = {}
+
+---Beside `luatrain`, the modules that a copy of a training recipe or of a task may require.
+reference.MODULES = {
+  "luatrain.cot",
+  "luatrain.cot.accuracy",
+  "luatrain.cot.data",
+  "luatrain.models.gpt2",
+  "luatrain.models.llama",
+  "luatrain.models.reasoner",
+  "luatrain.models.t5",
+  "luatrain.originals.cot",
+  "luatrain.originals.gpt2",
+}
+
+---@alias luatrain.Section { prefix: string, holder: table, inherited: table? }
+
+---@return luatrain.Section[]
+local function sections()
+  local list = { { prefix = "lt.", holder = lt } }
+  for name in
+    ("data data.built_in dist dist.start machine nn nn.init optim pretrained tokenizer translation"):gmatch(
+      "%S+"
+    )
+  do
+    local holder = lt ---@type any
+    for key in name:gmatch("[^.]+") do
+      holder = holder[key]
+    end
+    list[#list + 1] = { prefix = "lt." .. name .. ".", holder = holder }
+  end
+  local Module = require("luatrain.nn.module")
+  for _, class in ipairs({
+    { "Tensor", require("luatrain.tensor") },
+    { "Module", Module },
+    { "LanguageModel", lt.nn.LanguageModel, Module },
+    { "Dropout", lt.nn.Dropout, Module },
+    { "Context", require("luatrain.autograd.context") },
+    { "Optimizer", require("luatrain.optim.optimizer") },
+    { "Packing", require("luatrain.packing") },
+    { "Loader", require("luatrain.data.loader") },
+    { "Tokenizer", require("luatrain.tokenizer.class") },
+    { "Pretrained", require("luatrain.pretrained.source") },
+    { "Run", lt.Run._methods },
+  }) do
+    list[#list + 1] = { prefix = class[1] .. ":", holder = class[2], inherited = class[3] }
+  end
+  for _, name in ipairs(reference.MODULES) do
+    local holder = require(name)
+    holder = rawget(holder, "_class_name") and { init = holder.init } or holder
+    list[#list + 1] = { prefix = name .. ".", holder = holder }
+  end
+  return list
+end
+
+---@param section luatrain.Section
+---@param name string
+---@return boolean
+local function is_public(section, name)
+  local value = section.holder[name]
+  if section.inherited and rawequal(section.inherited[name], value) then return false end
+  if type(value) ~= "function" then return section.prefix:sub(-1) == "." end
+  local is_method = section.prefix:sub(-1) == ":"
+  return not annotations.is_private(value) and not (is_method and (name == "new" or name == "open"))
+end
+
+---@return { name: string, section: string, value: any }[]
+function reference.entries()
+  local entries = {}
+  for _, section in ipairs(sections()) do
+    for _, name in ipairs(annotations.names(section.holder)) do
+      if is_public(section, name) then
+        local entry = { name = section.prefix .. name, section = section.prefix:sub(1, -2) }
+        entries[#entries + 1], entry.value = entry, section.holder[name] --[[@as any]]
+      end
+    end
+  end
+  return entries
+end
+
+---@return string page docs/api.md
+function reference.markdown()
+  local lines, section =
+    {
+      "# The Lua API",
+      "",
+      "`scripts/write-api` makes this page from the source's annotations, as `help` does in the REPL.",
+      "What it lists is public, and later releases keep it. [library.md](library.md) shows how it fits together.",
+    }, nil
+  for _, entry in ipairs(reference.entries()) do
+    if entry.section ~= section then
+      section, lines[#lines + 1] = entry.section, ("\n## %s\n"):format(entry.section)
+    end
+    local value, about = entry.value, { signature = "", text = {}, details = {} }
+    local fn = type(value) == "table" and value._class_name and rawget(value, "init") or value
+    if type(fn) == "function" then
+      about = annotations.of_function(fn, entry.name:match("[%w_]*$"))
+    elseif type(value) == "table" then
+      about.text = annotations.of_module(value)
+    end
+    lines[#lines + 1] = ("- **`%s%s`** %s")
+      :format(entry.name, about.signature, table.concat(about.text, " "))
+      :gsub(" $", "")
+    for _, detail in ipairs(about.details) do
+      local indent, text = detail:match("^( *)(.*)")
+      lines[#lines + 1] = ("%s  - `%s`"):format(indent, (text:gsub("`", "")))
+    end
+  end
+  return table.concat(lines, "\n") .. "\n"
+end
+
+return reference

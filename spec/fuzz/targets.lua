@@ -1,0 +1,174 @@
+-- Each parser of ours, as a function of a file, with files from which fuzzing starts. A finding is
+-- any error but a plain message for the user.
+local TokenFile = require("luatrain.data.token_file")
+local errors = require("luatrain.errors")
+local fs = require("luatrain.fs")
+local host = require("luatrain.host")
+local lt = require("luatrain")
+
+local targets = {}
+
+local function fixture(name)
+  return fs.read(fs.join(host.root, "spec/fixtures", name))
+end
+
+local function read_tokens(path)
+  local file = TokenFile.open(path)
+  if not file then return end
+  file:largest()
+  file:read(0, file.count)
+  file:fingerprint()
+end
+
+local function npy(header, body)
+  return "\147NUMPY\1\0" .. string.char(#header, 0) .. header .. body
+end
+
+local function stored(header, body)
+  return string.char(#header, 0, 0, 0, 0, 0, 0, 0) .. header .. body
+end
+
+targets.ALL = {
+  safetensors = {
+    file = "model.safetensors",
+    seeds = function()
+      return {
+        stored(
+          '{"a":{"dtype":"F16","shape":[2,1],"data_offsets":[0,4]},"b":{"dtype":"BF16","shape":[],'
+            .. '"data_offsets":[4,6]}}',
+          "abcdef"
+        ),
+        stored(
+          '{"__metadata__":{"piece:a":"{\\"first\\":0,\\"shape\\":[2,1]}"},'
+            .. '"a":{"dtype":"F32","shape":[2],"data_offsets":[0,8]}}',
+          "abcdefgh"
+        ),
+      }
+    end,
+    read = function(path)
+      local store = require("luatrain.store").open({ path }, path)
+      for name, entry in pairs(store.tensors) do
+        store:expect(name, entry.shape)
+        store:read(name, lt.zeros(require("luatrain.safetensors").count(entry.shape)), 0)
+      end
+    end,
+  },
+
+  shard = {
+    file = "tokens.bin",
+    seeds = function()
+      return {
+        TokenFile.shard_header(2, true) .. "\1\0\2\0",
+        TokenFile.shard_header(1, false) .. "\1\0\2\0",
+      }
+    end,
+    read = read_tokens,
+  },
+
+  npy = {
+    file = "tokens.npy",
+    seeds = function()
+      return {
+        npy("{'descr': '<u2', 'fortran_order': False, 'shape': (2,), }\n", "\1\0\2\0"),
+        npy("{'descr': '<i8', 'fortran_order': False, 'shape': (1, 1), }\n", "\1\0\0\0\0\0\0\0"),
+      }
+    end,
+    read = read_tokens,
+  },
+
+  -- The files are those of `names`, with byte 1 between them.
+  tokenizer = {
+    file = "parts",
+    seeds = function()
+      local config = '\1{"eos_token":{"content":"a"},"add_bos_token":true,"bos_token":"b",'
+        .. '"added_tokens_decoder":{"9":{"content":"<x>","lstrip":true}}}'
+      return {
+        fixture("tokenizers/digits/tokenizer.json") .. config,
+        fixture("tokenizers/split/tokenizer.json"),
+        '{"model":{"vocab":{"a":0,"b":1},"merges":[]},"added_tokens":[{"id":2,"content":"<s>"}]}'
+          .. config,
+        config .. "\1" .. fixture("tokenizers/gpt2/vocab.json") .. "\1" .. fixture(
+          "tokenizers/gpt2/merges.txt"
+        ) .. '\1{"<y>":500}\1{"eos_token":"<y>"}',
+      }
+    end,
+    read = function(path)
+      local names = "tokenizer.json tokenizer_config.json vocab.json merges.txt added_tokens.json "
+        .. "special_tokens_map.json"
+      local texts, next_name = {}, names:gmatch("%S+")
+      for text in (fs.read(path) .. "\1"):gmatch("([^\1]*)\1") do
+        texts[next_name() or "other"] = text ~= "" and text or nil
+      end
+      local tokenizer = require("luatrain.tokenizer.files").load(texts, "there")
+      if not tokenizer then return end
+      tokenizer:decode(tokenizer:encode("ab"))
+      tokenizer:decode({ 0, tokenizer.size - 1 })
+      if tokenizer.size < 256 then return end -- too few for any text
+      tokenizer:decode(tokenizer:encode("It's 1234  <x> caf\195\169\n\n<s>"))
+    end,
+  },
+
+  tables = {
+    file = "data.txt",
+    seeds = function()
+      return {
+        "one\teins\ntwo\tzwei\n",
+        'Title\r\n\r\nSource;Target;\r\n"a ""b""\r\nc";d\228;\r\n;;\r\n',
+        "speaker,text\n'A','b, c'\n",
+        '{"text":"a\\u00e9"}\n{"Text":2}\n',
+        '[\n{"text":"a"},\n{"text":"b"}]',
+        '{"messages":[{"role":"user","content":"a"}]}\n',
+        "\255\254t\0e\0x\0t\0,\0b\0\n\0a\0,\0b\0",
+      }
+    end,
+    read = function(path)
+      for _, opt in ipairs({
+        {},
+        { data_form = "pairs" },
+        { data_form = "lines", control_field = "auto" },
+      }) do
+        local ok, problem = xpcall(function()
+          for text in
+            require("luatrain.data.sources").texts({
+              require("luatrain.data.sources").open({ path }, opt),
+            })
+          do
+            assert(type(text) == "string")
+          end
+        end, targets.trace)
+        if not (ok or errors.is_failure(problem)) then error(problem, 0) end
+      end
+    end,
+  },
+
+  config = {
+    file = "config.json",
+    seeds = function()
+      local seeds = {}
+      for i, name in ipairs({ "gpt2", "llama3", "qwen2", "qwen3", "t5", "t5-gated" }) do
+        seeds[i] = fixture("models/" .. name .. "/config.json")
+      end
+      return seeds
+    end,
+    read = function(path)
+      lt.pretrained.open((fs.split(path)))
+    end,
+  },
+}
+
+function targets.trace(problem)
+  return errors.is_failure(problem) and problem or debug.traceback(tostring(problem))
+end
+
+-- Returns whether the bytes were taken.
+function targets.try(name, bytes, folder)
+  local path = fs.join(folder, targets.ALL[name].file)
+  local file = assert(io.open(path, "wb"))
+  file:write(bytes)
+  file:close()
+  local ok, problem = xpcall(lt.scope, targets.trace, targets.ALL[name].read, path)
+  if not (ok or errors.is_failure(problem)) then error(problem, 0) end
+  return ok
+end
+
+return targets

@@ -1,0 +1,38 @@
+-- What a release stored opens in every later one. The fixtures are never made again, and the
+-- expected losses are those of the release that wrote them.
+local TokenFile = require("luatrain.data.token_file")
+local json = require("luatrain.json")
+local support = require("spec.support")
+local training = require("spec.support.training")
+
+local function copy_of(name)
+  local folder = support.temp_folder()
+  assert.equal(0, support.execute({ "cp", "-r", support.fixture(name) .. "/.", folder }).status)
+  return folder
+end
+
+describe("format 1", function()
+  for run, expected in pairs({
+    whole = { 2.785828, 2.702807, 2.679978 },
+    sharded = { 2.765410, 2.682990, 2.635730 },
+  }) do
+    it("resumes a " .. run .. " checkpoint with its optimizer and its place in the data", function()
+      local folder = copy_of("format-1")
+      training.run(folder, "gpt2 --output_dir " .. run)
+      local losses, steps = training.metric(folder, "loss", run)
+      assert.same({ 4, 5, 6 }, steps)
+      for i, loss in ipairs(expected) do
+        assert.near(loss, losses[i], 1e-4)
+      end
+    end)
+  end
+
+  it("scores a model that transformers lacks", function()
+    local result = training.run(copy_of("format-1"), "evaluate --model model --data data.txt")
+    assert.near(2.695904, json.decode(result.stdout).val_loss, 1e-4)
+  end)
+
+  it("reads a shard", function()
+    assert.same({ 97, 98, 99 }, TokenFile.open(support.fixture("format-1/abc.bin")):read(0, 3))
+  end)
+end)
