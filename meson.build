@@ -21,6 +21,15 @@ libm = cc.find_library('m')
 openmp = dependency('openmp')
 luajit = dependency('luajit', include_type: 'system')
 
+header_flags = []
+if get_option('wraps')
+  header_flags = ['-isystem', subproject('random123').get_variable('headers')]
+  add_project_arguments(header_flags, language: ['c', 'cpp'])
+  foreach name : ['lua-cjson', 'luafilesystem', 'lyaml']
+    subproject(name)
+  endforeach
+endif
+
 # Each folder adds its own files and libraries.
 sources = []
 dependencies = [libm, openmp, luajit]
@@ -99,7 +108,7 @@ install_data('packaging/completion.bash', rename: 'luatrain',
 install_subdir('docs', install_dir: get_option('datadir') / 'doc/luatrain', strip_directory: true)
 # lt.kernel compiles against these.
 install_data(
-  'kernels/backend.h', 'kernels/fused.h', 'kernels/random.h', 'kernels/view.h',
+  'kernels/backend.h', 'kernels/fused.h', 'kernels/view.h',
   'kernels/cpu/functions.h', 'kernels/cpu/fused_words.h', 'kernels/cpu/simd.h', 'kernels/cpu/vecmath.h',
   'kernels/cuda/fused_words.cuh',
   install_dir: data_dir,

@@ -9,12 +9,39 @@ local function blocks(page)
 end
 
 describe("the manual", function()
-  it("has a library page whose Lua runs", function()
-    local code = {}
-    for language, text in blocks("library.md") do
-      code[#code + 1] = language == "lua" and text or nil
+  for page, start in pairs({ ["library.md"] = "^74\t", ["pytorch.md"] = "^2\t3\t4\n" }) do
+    it("has Lua that runs in " .. page, function()
+      local code = {}
+      for language, text in blocks(page) do
+        code[#code + 1] = language == "lua" and text or nil
+      end
+      assert.matches(start, training.run(nil, { "-e", table.concat(code) }).stdout)
+    end)
+  end
+
+  it("names only pages, scripts and flags that are there", function()
+    local flags, pages = fs.read(support.fixture("api.txt")), { "../README.md" }
+    for _, page in ipairs(fs.list(host.root .. "/docs")) do
+      pages[#pages + 1] = page:find("%.md$") and page or nil
     end
-    assert.matches("^74\t", training.run(nil, { "-e", table.concat(code) }).stdout)
+    for _, page in ipairs(pages) do
+      local path = fs.join(host.root, "docs", page)
+      local text = fs.read(path)
+      for target in text:gmatch("%]%(([%w/.]+)[#)]") do
+        assert.truthy(fs.kind(fs.join(fs.split(path), target)), target)
+      end
+      for script in text:gmatch("scripts/[%l/_-]+%.?%l*") do
+        assert.truthy(fs.kind(fs.join(host.root, (script:gsub("%.$", "")))), script)
+      end
+      for recipe, rest in text:gmatch("luatrain (%l[%w_]+) (%-%-[^\n`|]*)") do
+        for flag in rest:gsub("%-%-no%-", "--"):gmatch("%-%-[%w_]+") do
+          assert.truthy(
+            flags:find(("\n%s %s\n"):format(recipe, flag), 1, true),
+            recipe .. " " .. flag
+          )
+        end
+      end
+    end
   end)
 
   -- A `lua` block is typed into the REPL, and `--> x` is what a line prints. A `diff` edits a file.

@@ -40,11 +40,12 @@ static void set_string(lua_State *L, const char *name, const char *value) {
     lua_setfield(L, -2, name);
 }
 
-/* What boot.lua gets: { root, executable, version, command }. */
+/* What boot.lua gets: { root, executable, modules, version, command }. */
 static void push_facts(lua_State *L, const Program *program) {
     lua_newtable(L);
     set_string(L, "root", program->root);
     set_string(L, "executable", program->executable);
+    set_string(L, "modules", LUATRAIN_MODULES_FROM_BIN);
     set_string(L, "version", LUATRAIN_VERSION);
     lua_createtable(L, program->argc, 0);
     for (int i = 0; i < program->argc; i++) {

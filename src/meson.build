@@ -59,3 +59,5 @@ foreach name : [
 ]
   dependencies += dependency(name, include_type: 'system')
 endforeach
+# The C library has iconv, but a prefix with GNU's own would supply the header.
+dependencies += cc.find_library('iconv', required: false)

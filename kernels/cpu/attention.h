@@ -7,6 +7,7 @@
 #ifndef LUATRAIN_KERNELS_CPU_ATTENTION_H
 #define LUATRAIN_KERNELS_CPU_ATTENTION_H
 
+#include "kernels/cpu/dropout.h"
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/vecmath.h"
 

@@ -1,6 +1,6 @@
 /* Dropout with the residual add. The mask is made again whenever it is needed, and never stored. */
+#include "kernels/cpu/dropout.h"
 #include "kernels/cpu/kernels.h"
-#include "kernels/cpu/vecmath.h"
 
 static void drop_row(DropoutArgs args, int64_t row) {
     const void *x = matrix_row(&args.x, row);

@@ -1,4 +1,5 @@
 /* The draws of kernels/random.h, a batch of Philox blocks at a time. */
+#include "kernels/random.h"
 #include "kernels/cpu/functions.h"
 #include "kernels/cpu/kernels.h"
 

@@ -1,10 +1,9 @@
-/* Elementary functions, activations and dropout masks on vectors. */
+/* Elementary functions and activations on vectors. */
 #ifndef LUATRAIN_KERNELS_CPU_VECMATH_H
 #define LUATRAIN_KERNELS_CPU_VECMATH_H
 
 #include "kernels/backend.h"
 #include "kernels/cpu/simd.h"
-#include "kernels/random.h"
 
 /* e^x to within 2 units in the last place, for x up to 88; larger x count as 88. Results that
  * would be subnormal, and so slow to multiply, are 0. NaN stays. */
@@ -51,26 +50,6 @@ INLINE Vec vec_activation(MapOp op, Vec x) {
     case MAP_SILU: return x * vec_sigmoid(x);
     default: return x;
     }
-}
-
-/* One row's share of a Dropout. */
-typedef struct {
-    uint32_t word0, word1, threshold;
-    float growth;
-} DropoutRow;
-
-INLINE DropoutRow dropout_row(const Dropout *dropout, int64_t row, int64_t lane) {
-    int64_t id = dropout->row_ids ? dropout->row_ids[row] : row;
-    RandomBlock block = random_block(dropout->key, (uint64_t)id, (uint32_t)lane);
-    return (DropoutRow){block.word[0], block.word[1], dropout_threshold(dropout->p),
-                        1.0F / (1.0F - dropout->p)};
-}
-
-/* The factors, 0 or 1 / (1 - p), of the columns from `column` on. */
-INLINE Vec dropout_factors(const DropoutRow *row, int64_t column) {
-    VecBits bits = (VecBits)vec_lanes() + (uint32_t)column;
-    DROPOUT_HASH(bits, row->word0, row->word1);
-    return (Vec)((bits >= row->threshold) & (VecInt)vec_splat(row->growth));
 }
 
 #endif

@@ -41,7 +41,7 @@ foreach name, parts : modules
       input: source,
       output: '@BASENAME@.o',
       depfile: '@BASENAME@.d',
-      command: [nvcc, cuda_flags, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
+      command: [nvcc, cuda_flags, header_flags, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
     )
   endforeach
   cuda_links += {name: [objects, parts[1]]}

@@ -17,7 +17,9 @@ jit.opt.start("minstitch=100000")
 
 local library = facts.root .. "/lua/?.lua;" .. facts.root .. "/lua/?/init.lua;"
 package.path = library .. without_current_folder(package.path)
-package.cpath = without_current_folder(package.cpath)
+local modules = facts.executable:match(".*/") .. facts.modules .. "/?.so;"
+package.cpath = (select(2, modules:gsub("[?;]", "")) == 2 and modules or "")
+  .. without_current_folder(package.cpath)
 
 local host = require("luatrain.host")
 host.root, host.executable = facts.root, facts.executable

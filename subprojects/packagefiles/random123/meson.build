@@ -1,0 +1,2 @@
+project('random123')
+headers = meson.current_source_dir() / 'include'
