@@ -113,6 +113,7 @@ describe("on the GPU #gpu", function()
         local x, pair = lt.full({ 2 }, dist.rank + 1), dist.group({ 1, 0 })
         local whole = dist.all_gather(lt.zeros(4), x) * 2
         local part = dist.reduce_scatter(lt.zeros(2), whole, "max")
+        if dist.rank == 1 then require("luatrain._sys").sleep(0.1) end
         if dist.rank == 1 then dist.send(part, 0) else part = dist.receive(lt.zeros(2), 1) + 1 end
         local all = lt.cat({ whole, pair.broadcast(x), part, dist.all_reduce(x:to("i64"), "sum") })
         if dist.rank == 0 then print(table.concat(all:totable(), " ")) end]]

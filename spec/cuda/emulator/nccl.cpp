@@ -27,6 +27,8 @@ size_t size_of(ncclDataType_t type) {
     return type == ncclInt64 ? 8 : type == ncclBfloat16 ? 2 : type == ncclUint8 ? 1 : 4;
 }
 
+cudaStream_t latest; /* of the last call, which runs after all the others */
+
 /* Every rank's bytes. All must have made the same call. */
 Buffers swap(ncclComm_t comm, const std::string &call, const std::string &own) {
     std::string stem = comm->id + "-" + std::to_string(comm->calls++) + "-",
@@ -36,8 +38,11 @@ Buffers swap(ncclComm_t comm, const std::string &call, const std::string &own) {
     Buffers all;
     for (int rank = 0; rank < comm->ranks; rank++) {
         path = stem + std::to_string(rank);
-        for (int tries = 0; access(path.c_str(), F_OK) != 0; tries++, usleep(200))
+        for (int tries = 0; access(path.c_str(), F_OK) != 0; tries++, usleep(200)) {
+            /* A real device goes on while its host waits, and the other rank may need that. */
+            if (tries == 1000 && call == "join" && latest) cudaStreamSynchronize(latest);
             if (tries > 200000) fail("a rank never made its NCCL call");
+        }
         std::ifstream file(path, std::ios::binary);
         std::string theirs;
         std::getline(file, theirs);
@@ -92,6 +97,7 @@ ncclResult_t exchange(const char *name, ncclComm_t comm, cudaStream_t stream, in
     if (!previous) cudaEventCreateWithFlags(&previous, 0);
     cudaStreamWaitEvent(stream, previous, 0);
     counts.launches++;
+    latest = stream;
     enqueue(stream, [=] {
         std::string bytes = result(swap(comm, call, sent > 0 ? std::string(source, sent) : ""));
         if (received > 0) memcpy(to, bytes.data(), received);
