@@ -111,6 +111,18 @@ describe("a file", function()
     end)
   end
 
+  it("that is a stray table among notes is text, but not among other tables", function()
+    local function kind(files)
+      files["settings.json"] = '{"theme": "dark"}'
+      log.sink = function() end
+      local ok, found = pcall(input.open, support.temp_folder(files), "--data", {})
+      log.sink = nil
+      return ok and found.origin.kind or tostring(found)
+    end
+    assert.equal("documents", kind({ ["a.md"] = "one", ["b.md"] = "two" }))
+    assert.matches("has the fields theme", kind({ ["a.jsonl"] = '{"text": "one"}' }))
+  end)
+
   it("keeps a character and a CRLF that lie across two parts", function()
     for lead = 2 ^ 20 - 8, 2 ^ 20 - 3 do
       local start = "a\r\n" .. ("x"):rep(lead)
