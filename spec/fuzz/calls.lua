@@ -45,7 +45,7 @@ local function tensors()
     lt.full({ 2, 3 }, 0 / 0),
     lt.randn(2, 3):requires_grad_(),
     lt.nn.parameter({ 3, 3 }),
-    lt.ones(1):expand(0, 2 ^ 40),
+    lt.ones(1):expand(0, 2 ^ 20),
   }) do
     list[#list + 1] = other
   end

@@ -21,11 +21,14 @@ ShapeText tensor_shape_text(const Tensor *tensor) {
 
 bool shape_is_valid(int rank, const int64_t *shape) {
     int64_t count = 1;
+    bool empty = false;
     for (int d = 0; d < rank; d++) {
         if (shape[d] < 0 || shape[d] > MAX_ELEMENTS / count) return false;
         if (shape[d] > 0) count *= shape[d];
+        empty = empty || shape[d] == 0;
     }
-    return true;
+    /* No memory bounds an empty tensor, yet a kernel may walk its rows. */
+    return !empty || count <= INT32_MAX;
 }
 
 void tensor_set_shape(Tensor *tensor, int rank, const int64_t *shape) {
