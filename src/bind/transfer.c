@@ -136,7 +136,8 @@ static int take_off(lua_State *L, const Tensor *whole, const Tensor *part) {
 
 /* all_reduce(ranks, tensor, op?) */
 static int bind_all_reduce(lua_State *L) {
-    push_flight(L, TRANSFER_ALL_REDUCE)->transfer.op = check_op(L, 3);
+    Transfer *transfer = &push_flight(L, TRANSFER_ALL_REDUCE)->transfer;
+    transfer->op = check_op(L, 3);
     return take_off(L, check_buffer(L, 2, true), NULL);
 }
 
