@@ -123,12 +123,12 @@ static KernelError multiply_in_parts(const MatmulArgs *args) {
 
 #ifdef HAVE_ONEDNN
 
-/* Our own kernel measures faster on AVX2, and on AMD. On Intel the library may use AMX. */
+/* Our own kernel measures faster in f32, and on AMD. In bf16 on Intel the library may use AMX. */
 static bool suits_onednn(const MatmulArgs *args) {
-#ifdef __AVX512F__
+#ifdef __AVX512BF16__
     const int64_t *shape = args->c.shape;
     return shape[1] > STREAMED_ROWS && shape[1] * shape[2] * args->a.shape[2] >= ONEDNN_WORK &&
-           __builtin_cpu_is("intel") && (args->a.dtype == DTYPE_F32 || HAS_PAIRS);
+           __builtin_cpu_is("intel") && args->a.dtype == DTYPE_BF16;
 #else
     (void)args;
     return false;
