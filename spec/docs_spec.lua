@@ -19,6 +19,37 @@ describe("the manual", function()
     end)
   end
 
+  it("has a chain-of-thought task that the recipe takes", function()
+    local folder = support.temp_folder()
+    for language, text in blocks("cot.md") do
+      if language == "lua" then fs.write(folder .. "/sums.lua", text) end
+    end
+    training.run(
+      folder,
+      { "cot_data", "--folder", "sums.lua", "--file", "D", "--train_size", "20", "--test_size", "2" }
+    )
+    assert.matches(
+      "^%d %d %d %d %d = %d %d %d %d %d = %d\n",
+      fs.read(folder .. "/D/chain/train_data.txt")
+    )
+  end)
+
+  it("declares options that take their flags", function()
+    local code
+    for language, text in blocks("options.md") do
+      code = language == "lua" and text or code
+    end
+    local folder = support.temp_folder()
+    fs.write(
+      folder .. "/recipe.lua",
+      'local lt = require("luatrain")\n' .. code .. "print(opt.lr, opt.clip)"
+    )
+    assert.equal(
+      "0.5\t1\n",
+      training.run(folder, { "recipe.lua", "--learning_rate", "0.5" }).stdout
+    )
+  end)
+
   it("names only pages, scripts and flags that are there", function()
     local flags, pages = fs.read(support.fixture("api.txt")), { "../README.md" }
     for _, page in ipairs(fs.list(host.root .. "/docs")) do

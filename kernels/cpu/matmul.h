@@ -115,6 +115,9 @@ void KERNEL(matmul_tile)(const Tile *tile);
 /* to[line * stride + d], from lines whose elements are adjacent. */
 void KERNEL(pack_lines)(const Factor *x, float *to, int64_t stride);
 
+/* The same, from adjacent lines. */
+void KERNEL(pack_turned_lines)(const Factor *a, float *to, int64_t stride);
+
 /* to[line / STRIP_ROWS * stride + d * STRIP_ROWS + line % STRIP_ROWS], from adjacent lines. */
 void KERNEL(pack_row_panels)(const Factor *a, float *to, int64_t stride);
 
@@ -122,7 +125,7 @@ void KERNEL(pack_row_panels)(const Factor *a, float *to, int64_t stride);
  * vector of lines. */
 void KERNEL(pack_col_panels)(const Factor *b, float *to, int64_t stride);
 
-/* The same three for pairs of bf16, where d counts the pairs. They exist only with HAS_PAIRS. */
+/* Three of those for pairs of bf16, where d counts the pairs. They exist only with HAS_PAIRS. */
 void KERNEL(pair_lines)(const Factor *x, float *to, int64_t stride);
 void KERNEL(pair_row_panels)(const Factor *a, float *to, int64_t stride);
 void KERNEL(pair_col_panels)(const Factor *b, float *to, int64_t stride);

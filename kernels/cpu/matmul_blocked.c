@@ -5,11 +5,16 @@
  * line at a time, so that waiting for memory overlaps with arithmetic. */
 #include "kernels/cpu/matmul.h"
 
+/* Only Intel's processors have 16 lanes and no bf16. There it pays to pack a transposed a as rows,
+ * which a tile reads from fewer cache lines, and to do so for wider blocks. */
+enum { TURNS_STRIPS = LANES == 16 && !HAS_PAIRS };
+
 enum {
-    BLOCK_DEPTH = LANES == 16 ? 384 : 256,
+    BLOCK_DEPTH = HAS_PAIRS ? 384 : 256,
     LATE_ROWS =
         192, /* the next block is fetched during these last rows, or it would not stay in L2 */
-    BLOCK_FLOATS = 256 * BLOCK_DEPTH, /* of b: at most half the L2 of such processors */
+    /* Of b: at most half the L2 of such processors. */
+    BLOCK_FLOATS = (TURNS_STRIPS ? 512 : 256) * BLOCK_DEPTH,
     BLOCK_COLS = 512,
     BLOCK_ROWS = 1536, /* bounds the sums that wait for the next depths */
     PADDING = 16, /* floats after a panel: takes the packers' excess, and staggers cache sets */
@@ -152,7 +157,9 @@ INLINE void prepare_strip(const Factor *a, float *buffer, Tile *tile) {
     tile->a = buffer;
     tile->a_row_stride = BLOCK_DEPTH;
     tile->a_depth_stride = 1;
-    if (a->depth_stride != 1) {
+    if (a->depth_stride != 1 && TURNS_STRIPS) {
+        KERNEL(pack_turned_lines)(a, buffer, BLOCK_DEPTH);
+    } else if (a->depth_stride != 1) {
         PACK(row_panels, a, buffer, STRIP_FLOATS);
         tile->a_row_stride = 1;
         tile->a_depth_stride = STRIP_ROWS;
@@ -190,7 +197,7 @@ static void multiply_block(const Block *block, const Block *next, Workspace *wor
                                                         : strip.data;
         prepare_strip(&strip, work->strip, &tile);
         for (int64_t i = 0; i < strip.lines; i += TILE_ROWS) {
-            if (i > 0) tile.a = work->strip + i;
+            if (i > 0) tile.a = work->strip + i * tile.a_row_stride;
             work->block_pace = row + i >= a->lines - late ? pace : 0;
             multiply_panel(block, row + i, &tile, work);
         }

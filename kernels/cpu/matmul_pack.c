@@ -35,8 +35,8 @@ INLINE void copy_panels(Factor x, DType dtype, int64_t width, float *to, int64_t
     }
 }
 
-/* Packs up to LANES lines, whose elements are adjacent, into one vector's width of a panel. */
-INLINE void transpose_lines(Factor x, DType dtype, float *to) {
+/* to[d * stride + line], for up to LANES lines whose elements are adjacent. */
+INLINE void transpose_lines(Factor x, DType dtype, float *to, int64_t stride) {
     int64_t d = 0;
     for (; x.lines == LANES && d + LANES <= x.depth; d += LANES) {
         Vec square[LANES];
@@ -46,12 +46,22 @@ INLINE void transpose_lines(Factor x, DType dtype, float *to) {
         transpose(square);
 #pragma GCC unroll 16
         for (int64_t i = 0; i < LANES; i++)
-            vec_store(to + (d + i) * TILE_COLS, square[i]);
+            vec_store(to + (d + i) * stride, square[i]);
     }
     for (; d < x.depth; d++) {
-        vec_store(to + d * TILE_COLS, vec_splat(0));
+        vec_store(to + d * stride, vec_splat(0));
         for (int64_t i = 0; i < x.lines; i++)
-            to[d * TILE_COLS + i] = load_as(x.data, dtype, i * x.line_stride + d);
+            to[d * stride + i] = load_as(x.data, dtype, i * x.line_stride + d);
+    }
+}
+
+void KERNEL(pack_turned_lines)(const Factor *a, float *to, int64_t stride) {
+    const Factor turned = {a->data, a->dtype, a->depth, a->lines, a->depth_stride, a->line_stride};
+    for (int64_t d = 0; d < turned.lines; d += LANES) {
+        if (turned.dtype == DTYPE_F32)
+            transpose_lines(factor_lines(turned, d, LANES), DTYPE_F32, to + d, stride);
+        else
+            transpose_lines(factor_lines(turned, d, LANES), DTYPE_BF16, to + d, stride);
     }
 }
 
@@ -69,7 +79,7 @@ INLINE void pack_col_panels_as(Factor b, DType dtype, float *to, int64_t stride)
     }
     for (int64_t line = 0; line < b.lines; line += LANES)
         transpose_lines(factor_lines(b, line, LANES), dtype,
-                        to + line / TILE_COLS * stride + line % TILE_COLS);
+                        to + line / TILE_COLS * stride + line % TILE_COLS, TILE_COLS);
 }
 
 void KERNEL(pack_col_panels)(const Factor *b, float *to, int64_t stride) {
