@@ -35,7 +35,6 @@ local WORKLOADS = {
 }
 local T5 =
   { head_size = 64, d_ff = 2048, activation = "relu", tied = true, scaled = true, start_token = 0 }
-local WARM_UP = 2
 
 local opt = lt.options({
   workload = {
@@ -49,9 +48,13 @@ local opt = lt.options({
   fsdp = { false, "shard weights, gradients and optimizer state" },
   shard_optimizer = { false, "shard the optimizer's state alone" },
   recompute = { false, "recompute activations" },
+  turns = { false, "time the steps again for each line of standard input; for one rank" },
   profile = { false, "then time each op and kernel of one more step" },
 }, lt.machine.options, { dtype = "f32" })
 
+if opt.turns and lt.dist.size > 1 then
+  lt.fail("--turns is for one rank: the others get no input")
+end
 lt.machine.use(opt)
 local config = WORKLOADS[opt.workload]
 config.length = opt.length or config.length
@@ -91,28 +94,36 @@ local function step()
   loss:item()
 end
 
-local times = {}
-for i = 1, WARM_UP + opt.steps do
+---@return number seconds
+local function timed_step()
   local start = lt.machine.clock()
   lt.scope(step)
-  times[i] = lt.machine.clock() - start
+  return lt.machine.clock() - start
 end
 
-local timed = { unpack(times, WARM_UP + 1) }
-table.sort(timed)
-local median = (timed[math.ceil(#timed / 2)] + timed[math.floor(#timed / 2) + 1]) / 2
-local status = lt.machine.status()
-if lt.dist.rank == 0 then
-  print(json.encode({
-    workload = opt.workload,
-    dtype = status.dtype,
-    compile = false,
-    step_ms = math.floor(median * 1e5 + 0.5) / 100,
-    tokens_per_s = math.floor(samples * config.length / median + 0.5),
-    first_step_s = math.floor(times[1] * 100 + 0.5) / 100,
-    peak_rss_mb = math.floor(status.peak_rss / 2 ^ 20),
-    threads = status.threads,
-    ranks = lt.dist.size,
-  }))
-end
+local first = timed_step()
+timed_step()
+repeat
+  local times = {}
+  for i = 1, opt.steps do
+    times[i] = timed_step()
+  end
+  table.sort(times)
+  local median = (times[math.ceil(#times / 2)] + times[math.floor(#times / 2) + 1]) / 2
+  local status = lt.machine.status()
+  if lt.dist.rank == 0 then
+    print(json.encode({
+      workload = opt.workload,
+      dtype = status.dtype,
+      compile = false,
+      step_ms = math.floor(median * 1e5 + 0.5) / 100,
+      tokens_per_s = math.floor(samples * config.length / median + 0.5),
+      first_step_s = math.floor(first * 100 + 0.5) / 100,
+      peak_rss_mb = math.floor(status.peak_rss / 2 ^ 20),
+      threads = status.threads,
+      ranks = lt.dist.size,
+    }))
+    io.stdout:flush()
+  end
+until not (opt.turns and io.read())
 if opt.profile then lt.profile(step) end

@@ -9,13 +9,14 @@ local shell = require("luatrain.shell")
 local opt = lt.options({
   workloads = { "char,cot,t5,gpt2,gpt2-long", "between commas" },
   dtypes = { "f32,bf16", "between commas" },
-  rounds = { 3, "turns that each side gets; the median counts", min = 1 },
+  rounds = { 9, "turns that each side gets; the median counts", min = 1 },
   compile = { true, "also time torch.compile" },
   avx2 = { false, "hold both sides to AVX2" },
   threads = lt.machine.options.threads,
 })
 
-local STEPS = { char = 100, cot = 7 } -- a turn takes a few seconds; the others get 3 steps
+-- A shared machine's speed drifts within seconds, so all sides stay loaded and a turn is short.
+local STEPS = { char = 21 } -- in a turn; the others get one
 -- 6 FLOPs a weight a token, and attention without its masked part.
 local GFLOP = { char = 3.8, cot = 113, t5 = 384, gpt2 = 774, ["gpt2-long"] = 817 }
 local AVX2 = "LUATRAIN_ISA=avx2 ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 "
@@ -23,17 +24,37 @@ local AVX2 = "LUATRAIN_ISA=avx2 ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2
 local PEER = host.root .. "/scripts/peer/"
 local LIMITS = fs.split(host.executable) .. "/limits"
 
-local function measure(words)
-  local threads = opt.threads or lt.machine.status().threads
+---Starts a program that prints a line of figures, and another for each line that it reads.
+---@param words string[]
+---@return fun(): table take_turn
+---@return fun() stop
+local function start(words)
+  local threads, path = opt.threads or lt.machine.status().threads, os.tmpname()
   local line = ("%sOMP_NUM_THREADS=%d %s"):format(
     opt.avx2 and AVX2 or "",
     threads,
     shell.line(words)
   )
-  local pipe = assert(io.popen(line))
-  local figures = pipe:read("*a"):match("{.*}")
-  pipe:close()
-  return json.decode(figures or lt.fail("this printed no figures: %s", line))
+  assert(os.remove(path) and shell.run(shell.line({ "mkfifo", path })))
+  local input = assert(io.popen(line .. " > " .. shell.line({ path }), "w"))
+  local output, started = assert(io.open(path)), false
+  os.remove(path)
+  return function()
+    if started then assert(input:write("\n") and input:flush()) end
+    started = true
+    return json.decode(output:read("*l") or lt.fail("this printed no figures: %s", line))
+  end, function()
+    input:close()
+    output:close()
+  end
+end
+
+---@return table
+local function measure_limits()
+  local take_turn, stop = start({ LIMITS })
+  local figures = take_turn()
+  stop()
+  return figures
 end
 
 local function median(turns, field)
@@ -48,33 +69,47 @@ end
 local all_limits, log_ratios = {}, {}
 
 local function compare(workload, dtype)
-  local sides, limits = { {}, {}, opt.compile and {} or nil }, {}
-  local settings = { workload, "--dtype", dtype, "--steps", tostring(STEPS[workload] or 3) }
-  for round = 1, opt.rounds do
-    table.insert(limits, measure({ LIMITS }))
-    sides[1][round] = measure({ host.executable, "bench", "--workload", unpack(settings) })
-    table.insert(limits, measure({ LIMITS }))
-    for i = 2, #sides do
-      local words = { PEER .. "torch-python", PEER .. "peer_torch.py", unpack(settings) }
-      words[#words + 1] = i == 3 and "--compile" or nil
-      sides[i][round] = measure(words)
-    end
-    table.insert(all_limits, limits[#limits])
+  local sides, limits, programs = { {}, {}, opt.compile and {} or nil }, {}, {}
+  local settings =
+    { workload, "--dtype", dtype, "--steps", tostring(STEPS[workload] or 1), "--turns" }
+  for i = 1, #sides do
+    local words = i == 1 and { host.executable, "bench", "--workload", unpack(settings) }
+      or { PEER .. "torch-python", PEER .. "peer_torch.py", unpack(settings) }
+    words[#words + 1] = i == 3 and "--compile" or nil
+    local take_turn, stop = start(words)
+    programs[i] = { take_turn = take_turn, stop = stop }
+    take_turn() -- its warm-up ends before the next side starts
   end
-  local own, fastest = median(sides[1], "step_ms"), math.huge
+  for round = 1, opt.rounds do
+    limits[round] = measure_limits()
+    table.insert(all_limits, limits[round])
+    for place = 1, #sides do
+      local i = (round + place) % #sides + 1
+      sides[i][round] = programs[i].take_turn()
+    end
+  end
+  for _, program in ipairs(programs) do
+    program.stop()
+  end
+  local own, ratio = median(sides[1], "step_ms"), math.huge
+  for i = 2, #sides do
+    for round, figures in ipairs(sides[i]) do
+      figures.ratio = figures.step_ms / sides[1][round].step_ms
+    end
+    ratio = math.min(ratio, median(sides[i], "ratio"))
+  end
   local times, memory, starts = {}, {}, {}
   for i, turns in ipairs(sides) do
     times[i] = ("%.1f"):format(median(turns, "step_ms"))
     memory[i] = ("%.0f"):format(median(turns, "peak_rss_mb"))
     starts[i] = ("%.1f"):format(median(turns, "first_step_s"))
-    fastest = i > 1 and math.min(fastest, median(turns, "step_ms")) or fastest
   end
-  table.insert(log_ratios, math.log(fastest / own))
+  table.insert(log_ratios, math.log(ratio))
   return ("| `%s` | %s | %s | %.2f | %.0f%% | %s | %s |"):format(
     workload,
     dtype,
     table.concat(times, " / "),
-    fastest / own,
+    ratio,
     GFLOP[workload] / own * 1e5 / median(limits, dtype),
     table.concat(memory, " / "),
     table.concat(starts, " / ")
