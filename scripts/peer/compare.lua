@@ -19,10 +19,13 @@ local opt = lt.options({
 local STEPS = { char = 21 } -- in a turn; the others get one
 -- 6 FLOPs a weight a token, and attention without its masked part.
 local GFLOP = { char = 3.8, cot = 113, t5 = 384, gpt2 = 774, ["gpt2-long"] = 817 }
+local PEER, BUILD = host.root .. "/scripts/peer/", fs.split(host.executable)
+local LIMITS = BUILD .. "/limits"
+-- torch.compile crashes on code that it cached for another instruction set.
 local AVX2 = "LUATRAIN_ISA=avx2 ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 "
-  .. "MKL_ENABLE_INSTRUCTIONS=AVX2 "
-local PEER = host.root .. "/scripts/peer/"
-local LIMITS = fs.split(host.executable) .. "/limits"
+  .. ("MKL_ENABLE_INSTRUCTIONS=AVX2 TORCHINDUCTOR_CACHE_DIR=%s "):format(
+    shell.line({ BUILD .. "/inductor-avx2" })
+  )
 
 ---Starts a program that prints a line of figures, and another for each line that it reads.
 ---@param words string[]
