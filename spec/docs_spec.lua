@@ -24,10 +24,7 @@ describe("the manual", function()
     for language, text in blocks("cot.md") do
       if language == "lua" then fs.write(folder .. "/sums.lua", text) end
     end
-    training.run(
-      folder,
-      { "cot_data", "--folder", "sums.lua", "--file", "D", "--train_size", "20", "--test_size", "2" }
-    )
+    training.run(folder, "cot_data --folder sums.lua --file D --train_size 20 --test_size 2")
     assert.matches(
       "^%d %d %d %d %d = %d %d %d %d %d = %d\n",
       fs.read(folder .. "/D/chain/train_data.txt")
