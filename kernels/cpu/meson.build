@@ -37,11 +37,15 @@ cpu_args = ['-ffp-contract=fast', '-fno-math-errno', '-Wno-psabi']
 isas = {'portable': ['-DLANES=4']}
 if host_machine.cpu_family() == 'x86_64'
   avx512 = ['-DLANES=16', '-mavx512f', '-mavx512bw', '-mavx512dq', '-mavx512vl', '-mfma']
-  isas += {
-    'avx2': ['-DLANES=8', '-mavx2', '-mfma'],
-    'avx512': avx512,
-    'avx512bf16': avx512 + ['-mavx512bf16'],
-  }
+  isas += {'avx2': ['-DLANES=8', '-mavx2', '-mfma']}
+  # Each set takes a minute to compile with sanitizers, so a build for tests has only those it needs.
+  if not get_option('wide_isa')
+    isas += {'avx512': avx512}
+  endif
+  if not get_option('wide_isa') or cc.get_define('__AVX512BF16__', args: '-march=native') != ''
+    isas += {'avx512bf16': avx512 + ['-mavx512bf16']}
+    cpu_args += '-DHAVE_BF16_ISA'
+  endif
 endif
 
 # Only Intel's processors gain from it.
