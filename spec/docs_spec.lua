@@ -8,22 +8,24 @@ local function blocks(page)
   return fs.read(fs.join(host.root, "docs", page)):gmatch("```(%a*)\n(.-)```")
 end
 
+local function lua_of(page)
+  local code = {}
+  for language, text in blocks(page) do
+    code[#code + 1] = language == "lua" and text or nil
+  end
+  return table.concat(code)
+end
+
 describe("the manual", function()
   for page, start in pairs({ ["library.md"] = "^74\t", ["pytorch.md"] = "^2\t3\t4\n" }) do
     it("has Lua that runs in " .. page, function()
-      local code = {}
-      for language, text in blocks(page) do
-        code[#code + 1] = language == "lua" and text or nil
-      end
-      assert.matches(start, training.run(nil, { "-e", table.concat(code) }).stdout)
+      assert.matches(start, training.run(nil, { "-e", lua_of(page) }).stdout)
     end)
   end
 
   it("has a chain-of-thought task that the recipe takes", function()
     local folder = support.temp_folder()
-    for language, text in blocks("cot.md") do
-      if language == "lua" then fs.write(folder .. "/sums.lua", text) end
-    end
+    fs.write(folder .. "/sums.lua", lua_of("cot.md"))
     training.run(folder, "cot_data --folder sums.lua --file D --train_size 20 --test_size 2")
     assert.matches(
       "^%d %d %d %d %d = %d %d %d %d %d = %d\n",
@@ -32,14 +34,10 @@ describe("the manual", function()
   end)
 
   it("declares options that take their flags", function()
-    local code
-    for language, text in blocks("options.md") do
-      code = language == "lua" and text or code
-    end
     local folder = support.temp_folder()
     fs.write(
       folder .. "/recipe.lua",
-      'local lt = require("luatrain")\n' .. code .. "print(opt.lr, opt.clip)"
+      'local lt = require("luatrain")\n' .. lua_of("options.md") .. "print(opt.lr, opt.clip)"
     )
     assert.equal(
       "0.5\t1\n",

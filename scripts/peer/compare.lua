@@ -28,9 +28,9 @@ local AVX2 = "LUATRAIN_ISA=avx2 ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2
   )
 
 ---Starts a program that prints a line of figures, and another for each line that it reads.
+---It waits for the first line, so no two programs work at once.
 ---@param words string[]
----@return fun(): table take_turn
----@return fun() stop
+---@return { first: table, take_turn: (fun(): table), stop: fun() }
 local function start(words)
   local threads, path = opt.threads or lt.machine.status().threads, os.tmpname()
   local line = ("%sOMP_NUM_THREADS=%d %s"):format(
@@ -40,24 +40,29 @@ local function start(words)
   )
   assert(os.remove(path) and shell.run(shell.line({ "mkfifo", path })))
   local input = assert(io.popen(line .. " > " .. shell.line({ path }), "w"))
-  local output, started = assert(io.open(path)), false
+  local output = assert(io.open(path))
   os.remove(path)
-  return function()
-    if started then assert(input:write("\n") and input:flush()) end
-    started = true
+  local function read()
     return json.decode(output:read("*l") or lt.fail("this printed no figures: %s", line))
-  end, function()
-    input:close()
-    output:close()
   end
+  return {
+    first = read(),
+    take_turn = function()
+      assert(input:write("\n") and input:flush())
+      return read()
+    end,
+    stop = function()
+      input:close()
+      output:close()
+    end,
+  }
 end
 
 ---@return table
 local function measure_limits()
-  local take_turn, stop = start({ LIMITS })
-  local figures = take_turn()
-  stop()
-  return figures
+  local program = start({ LIMITS })
+  program.stop()
+  return program.first
 end
 
 local function median(turns, field)
@@ -79,9 +84,7 @@ local function compare(workload, dtype)
     local words = i == 1 and { host.executable, "bench", "--workload", unpack(settings) }
       or { PEER .. "torch-python", PEER .. "peer_torch.py", unpack(settings) }
     words[#words + 1] = i == 3 and "--compile" or nil
-    local take_turn, stop = start(words)
-    programs[i] = { take_turn = take_turn, stop = stop }
-    take_turn() -- its warm-up ends before the next side starts
+    programs[i] = start(words)
   end
   for round = 1, opt.rounds do
     limits[round] = measure_limits()
