@@ -16,6 +16,10 @@ enum { TILE_ROWS = 6, TILE_COLS = TILE_VECTORS * LANES, CACHE_LINE = 64 };
 /* Adjacent rows of a transposed a are packed so many wide: whole tiles, and whole vectors. */
 enum { STRIP_ROWS = 48 };
 
+/* Processors without bf16 mostly have a first cache of 32 KB, which such a strip overflows. There
+ * it is turned into rows, so that tiles always read a with a depth stride of 1. */
+enum { TURNS_STRIPS = !HAS_PAIRS };
+
 /* The rows of a or the columns of b, as `lines` of `depth` elements. One stride is 1. */
 typedef struct {
     const void *data;

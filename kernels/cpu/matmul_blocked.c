@@ -5,16 +5,12 @@
  * line at a time, so that waiting for memory overlaps with arithmetic. */
 #include "kernels/cpu/matmul.h"
 
-/* Only Intel's processors have 16 lanes and no bf16. There it pays to pack a transposed a as rows,
- * which a tile reads from fewer cache lines, and to do so for wider blocks. */
-enum { TURNS_STRIPS = LANES == 16 && !HAS_PAIRS };
-
 enum {
     BLOCK_DEPTH = HAS_PAIRS ? 384 : 256,
     LATE_ROWS =
         192, /* the next block is fetched during these last rows, or it would not stay in L2 */
     /* Of b: at most half the L2 of such processors. */
-    BLOCK_FLOATS = (TURNS_STRIPS ? 512 : 256) * BLOCK_DEPTH,
+    BLOCK_FLOATS = (LANES == 16 && !HAS_PAIRS ? 512 : 256) * BLOCK_DEPTH,
     BLOCK_COLS = 512,
     BLOCK_ROWS = 1536, /* bounds the sums that wait for the next depths */
     PADDING = 16, /* floats after a panel: takes the packers' excess, and staggers cache sets */

@@ -2,6 +2,11 @@
 #include "kernels/cpu/matmul.h"
 
 #define UNROLLED _Pragma("GCC unroll 8")
+#if LANES == 16
+#define DEPTHS_UNROLLED _Pragma("GCC unroll 2")
+#else /* with half as many sums, the loop's own instructions weigh more */
+#define DEPTHS_UNROLLED UNROLLED
+#endif
 #define EACH_SUM(statement)                                                                        \
     do {                                                                                           \
         UNROLLED for (int64_t i = 0; i < rows; i++) {                                              \
@@ -29,7 +34,7 @@ INLINE void multiply(const Tile *tile, int64_t row, int64_t rows, int64_t col, i
     }
 
     const float *b = tile->b + col;
-    int64_t step = tile->a_depth_stride;
+    int64_t step = TURNS_STRIPS ? 1 : tile->a_depth_stride;
     int64_t at = 0;
     int64_t left = tile->depth;
     for (int64_t i = 0; rows == TILE_ROWS && vectors > 1 && i < tile->wanted_count; i++) {
@@ -43,8 +48,7 @@ INLINE void multiply(const Tile *tile, int64_t row, int64_t rows, int64_t col, i
         }
         left -= 2 * count;
     }
-#pragma GCC unroll 2
-    for (; left > 0; left--, b += TILE_COLS, at += step)
+    DEPTHS_UNROLLED for (; left > 0; left--, b += TILE_COLS, at += step)
         add_depth(sums, a, at, b, rows, vectors, paired);
 
     int64_t first = vectors > 1 ? 0 : col, end = vectors > 1 ? INT64_MAX : tile->cols;
