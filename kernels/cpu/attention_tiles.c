@@ -182,6 +182,7 @@ INLINE void multiply_vectors(Strip strip, int64_t col, int64_t vectors, bool add
         }
     }
     const float *a = strip.a, *b = strip.b + col;
+#pragma GCC unroll 4
     for (int64_t d = 0; d < strip.depth; d++, a += strip.a_depth_stride, b += strip.stride) {
         UNROLLED for (int64_t i = 0; i < GROUP; i++) {
             UNROLLED for (int64_t j = 0; j < vectors; j++) {
