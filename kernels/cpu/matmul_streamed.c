@@ -17,23 +17,57 @@ typedef struct {
     int64_t count, stride;
 } Rows;
 
+INLINE int64_t per_cache_line(DType dtype) {
+    return CACHE_LINE / dtype_size(dtype);
+}
+
+/* While `count` runs are read at `start`, asks for the same cache line of the next `count`. */
+INLINE void fetch_later(const char *start, int64_t count, int64_t stride) {
+    UNROLLED for (int64_t i = 0; i < count; i++) {
+        __builtin_prefetch(start + (count + i) * stride);
+    }
+}
+
+/* A vector of columns from `col` on, and none from `end` on. */
+INLINE void add_vector(Rows a, Factor b, DType dtype, int64_t first, int64_t count, int64_t col,
+                       int64_t end, float *sums) {
+    Vec weights[ROWS_OF_B];
+    UNROLLED for (int64_t d = 0; d < count; d++) {
+        weights[d] =
+            vec_read(element_at(b.data, dtype, (first + d) * b.depth_stride), dtype, col, end, 0);
+    }
+    for (int64_t i = 0; i < a.count; i++) {
+        Vec sum = vec_load(sums + i * SUMS_STRIDE + col);
+        UNROLLED for (int64_t d = 0; d < count; d++) {
+            sum += a.data[i * a.stride + first + d] * weights[d];
+        }
+        vec_store(sums + i * SUMS_STRIDE + col, sum);
+    }
+}
+
 /* sums += a[:, first : first + count] b[first : first + count, :], for b's rows of adjacent
  * elements. */
 INLINE void add_rows(Rows a, Factor b, DType dtype, int64_t first, int64_t count, float *sums) {
-    int64_t ahead = 2 * count * b.depth_stride * dtype_size(dtype);
-    for (int64_t col = 0; col < b.lines; col += LANES) {
-        Vec weights[ROWS_OF_B];
-        UNROLLED for (int64_t d = 0; d < count; d++) {
-            const char *row = element_at(b.data, dtype, (first + d) * b.depth_stride);
-            __builtin_prefetch(row + col * dtype_size(dtype) + ahead);
-            weights[d] = vec_read(row, dtype, col, b.lines, 0);
+    int64_t col = 0, step = per_cache_line(dtype);
+    for (; col + step <= b.lines; col += step) {
+        fetch_later(element_at(b.data, dtype, first * b.depth_stride + col), count,
+                    b.depth_stride * dtype_size(dtype));
+        UNROLLED for (int64_t at = 0; at < step; at += LANES) {
+            add_vector(a, b, dtype, first, count, col + at, INT64_MAX, sums);
         }
-        for (int64_t i = 0; i < a.count; i++) {
-            Vec sum = vec_load(sums + i * SUMS_STRIDE + col);
-            UNROLLED for (int64_t d = 0; d < count; d++) {
-                sum += a.data[i * a.stride + first + d] * weights[d];
-            }
-            vec_store(sums + i * SUMS_STRIDE + col, sum);
+    }
+    for (; col < b.lines; col += LANES)
+        add_vector(a, b, dtype, first, count, col, b.lines, sums);
+}
+
+/* A vector of depths from `d` on, and none from `end` on. */
+INLINE void dot_vector(Rows a, int64_t row, int64_t rows, Factor b, DType dtype, int64_t col,
+                       int64_t cols, int64_t d, int64_t end, Vec dots[2][COLS_OF_B]) {
+    UNROLLED for (int64_t j = 0; j < cols; j++) {
+        Vec weights =
+            vec_read(element_at(b.data, dtype, (col + j) * b.line_stride), dtype, d, end, 0);
+        UNROLLED for (int64_t i = 0; i < rows; i++) {
+            dots[i][j] += vec_load(a.data + (row + i) * a.stride + d) * weights;
         }
     }
 }
@@ -41,18 +75,17 @@ INLINE void add_rows(Rows a, Factor b, DType dtype, int64_t first, int64_t count
 /* sums[rows, cols] = a b from (row, col) on, for b's columns of adjacent elements. */
 INLINE void dot_columns(Rows a, int64_t row, int64_t rows, Factor b, DType dtype, int64_t col,
                         int64_t cols, float *sums) {
-    int64_t ahead = 2 * cols * b.line_stride * dtype_size(dtype);
     Vec dots[2][COLS_OF_B] = {0};
-    for (int64_t d = 0; d < b.depth; d += LANES) {
-        UNROLLED for (int64_t j = 0; j < cols; j++) {
-            const char *column = element_at(b.data, dtype, (col + j) * b.line_stride);
-            __builtin_prefetch(column + d * dtype_size(dtype) + ahead);
-            Vec weights = vec_read(column, dtype, d, b.depth, 0);
-            UNROLLED for (int64_t i = 0; i < rows; i++) {
-                dots[i][j] += vec_load(a.data + (row + i) * a.stride + d) * weights;
-            }
+    int64_t d = 0, step = per_cache_line(dtype);
+    for (; d + step <= b.depth; d += step) {
+        fetch_later(element_at(b.data, dtype, col * b.line_stride + d), cols,
+                    b.line_stride * dtype_size(dtype));
+        UNROLLED for (int64_t at = 0; at < step; at += LANES) {
+            dot_vector(a, row, rows, b, dtype, col, cols, d + at, INT64_MAX, dots);
         }
     }
+    for (; d < b.depth; d += LANES)
+        dot_vector(a, row, rows, b, dtype, col, cols, d, b.depth, dots);
     UNROLLED for (int64_t i = 0; i < rows; i++) {
         UNROLLED for (int64_t j = 0; j < cols; j++) {
             sums[(row + i) * SUMS_STRIDE + col + j] = vec_sum(dots[i][j]);
@@ -108,6 +141,8 @@ static void multiply(const Product *product, float *scratch) {
             memset(sums + i * SUMS_STRIDE, 0, width * sizeof(float));
         if (chunk.b.dtype == DTYPE_F32)
             sum_chunk(a, chunk.b, DTYPE_F32, sums);
+        else if (a.count == 1) /* a constant, since widening leaves few instructions to spare */
+            sum_chunk((Rows){a.data, 1, a.stride}, chunk.b, DTYPE_BF16, sums);
         else
             sum_chunk(a, chunk.b, DTYPE_BF16, sums);
         for (int64_t i = 0; i < a.count; i++)
