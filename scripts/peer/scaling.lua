@@ -1,5 +1,5 @@
--- Measures how time and memory grow with the batch and the length, and how fast decoding reads
--- its weights. Give --model a GPT-2 124M; scripts/compare measures the memory's own rate.
+-- Measures how time and memory change with the batch, the threads and the length, and how fast
+-- decoding reads its weights. Give --model a GPT-2 124M; scripts/compare measures the memory's rate.
 local GPT2 = require("luatrain.models.gpt2")
 local lt = require("luatrain")
 
@@ -19,19 +19,28 @@ local model = lt.dist.parallel(
   GPT2({ vocab_size = 256, max_length = 8192, layers = 4, heads = 8, d_model = 512 })
 )
 
-local function passes(samples)
+local THREADS = lt.machine.status().threads
+
+local function passes(samples, threads)
+  lt.machine.use({ threads = threads })
   local batch, start = batch_of(samples, 256), lt.machine.clock()
   model:loss(batch):backward()
   return lt.machine.clock() - start
 end
 
-local ratios = {}
-for i = 1, 9 do
-  local before, large, after = lt.scope(passes, 4), lt.scope(passes, 40), lt.scope(passes, 4)
-  ratios[i] = 2 * large / (before + after)
+---@return number ratio of their time to that of 4 samples on all threads, just before and after
+local function slowdown(samples, threads)
+  local ratios = {}
+  for i = 1, 9 do
+    local before, time = lt.scope(passes, 4, THREADS), lt.scope(passes, samples, threads)
+    ratios[i] = 2 * time / (before + lt.scope(passes, 4, THREADS))
+  end
+  table.sort(ratios)
+  return ratios[5]
 end
-table.sort(ratios)
-print(("ten times the batch takes %.1f times as long"):format(ratios[5]))
+
+print(("ten times the batch takes %.1f times as long"):format(slowdown(40, THREADS)))
+print(("%d threads are %.2f times as fast as one"):format(THREADS, slowdown(4, 1)))
 
 for _, length in ipairs({ 1024, 2048, 4096, 8192 }) do
   collectgarbage()
