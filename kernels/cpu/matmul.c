@@ -4,6 +4,7 @@
 #include <omp.h>
 #include <stdlib.h>
 
+#include "kernels/cpu/matmul_job.h"
 #include "kernels/cpu/matmul_onednn.h"
 #include "kernels/cpu/vecmath.h"
 
@@ -13,6 +14,8 @@ enum {
     /* What bringing in a row of a or a column of b costs, in elements of c. */
     ROW_COST = 8,
     COL_COST = 16,
+    NEIGHBOURS = 4, /* the threads that one offers its help to */
+    JOB_FLOATS = sizeof(Job) / sizeof(float),
 };
 
 INLINE void finish_row(Product row, MapOp activation, const float *sums) {
@@ -94,7 +97,37 @@ static Grid plan_grid(const Matrix *c, int64_t parts) {
     return best;
 }
 
-/* No thread waits for another, and none shares an element's sum: so their number changes no bit. */
+static Product part_at(const MatmulArgs *args, const Grid *grid, int64_t index) {
+    int64_t parts = grid->down * grid->across;
+    const Product whole = product_at(args, index / parts);
+    return product_part(&whole, index % parts / grid->across * grid->rows, grid->rows,
+                        index % grid->across * grid->cols, grid->cols);
+}
+
+/* Each of `count` parts has a thread, and `share` floats of scratch, which begin with its job. */
+static void multiply_as_team(const MatmulArgs *args, const Grid *grid, int count, float *scratch,
+                             int64_t share) {
+    for (int i = 0; i < count; i++) {
+        const Product part = part_at(args, grid, i);
+        Job *job = (Job *)(scratch + i * share);
+        omp_init_lock(&job->lock);
+        job->task = KERNEL(matmul_task)(&part, (float *)(job + 1));
+    }
+#pragma omp parallel for num_threads(omp_get_max_threads()) schedule(static)
+    for (int i = 0; i < count; i++) {
+        const Product part = part_at(args, grid, i);
+        Job *job = (Job *)(scratch + i * share);
+        Task task = KERNEL(matmul_task)(&part, (float *)(job + 1));
+        KERNEL(matmul_work)(&task, job, (float *)(job + 1));
+        for (int step = 1; step < count && step <= NEIGHBOURS; step++)
+            while (job_take((Job *)(scratch + (i + step) % count * share), job, &task))
+                KERNEL(matmul_work)(&task, job, (float *)(job + 1));
+    }
+    for (int i = 0; i < count; i++)
+        omp_destroy_lock(&((Job *)(scratch + i * share))->lock);
+}
+
+/* An element's terms are added in one order, whichever threads do it: so they change no bit. */
 static KernelError multiply_in_parts(const MatmulArgs *args) {
     const Product first = product_at(args, 0);
     const Method *method =
@@ -104,18 +137,20 @@ static KernelError multiply_in_parts(const MatmulArgs *args) {
                                   LANES * (first.a.depth / 2 + 1));
     bool whole_products = batch % threads == 0 || batch >= 8 * (int64_t)threads;
     Grid grid = plan_grid(&first.c, whole_products ? 1 : threads);
-    int64_t parts = grid.down * grid.across;
+    int64_t parts = batch * grid.down * grid.across;
 
     Product largest = product_part(&first, 0, grid.rows, 0, grid.cols);
-    int64_t share = round_up(method->scratch_size(&largest), CACHE_LINE);
+    int64_t share = round_up(method->scratch_size(&largest) + JOB_FLOATS, CACHE_LINE);
     float *scratch = cpu_scratch(threads * share * sizeof(float));
     if (!scratch) return "out of memory for a matrix product's working space";
 
+    if (method == &KERNEL(matmul_blocked) && parts > 1 && parts <= threads) {
+        multiply_as_team(args, &grid, (int)parts, scratch, share);
+        return NULL;
+    }
 #pragma omp parallel for num_threads(threads) schedule(static)
-    for (int64_t i = 0; i < batch * parts; i++) {
-        Product whole = product_at(args, i / parts);
-        Product part = product_part(&whole, i % parts / grid.across * grid.rows, grid.rows,
-                                    i % grid.across * grid.cols, grid.cols);
+    for (int64_t i = 0; i < parts; i++) {
+        const Product part = part_at(args, &grid, i);
         method->multiply(&part, scratch + omp_get_thread_num() * share);
     }
     return NULL;

@@ -3,7 +3,7 @@
  * A block of b is packed and stays in L2. Down the rows of a, the tiles of each panel of TILE_ROWS
  * cross that block. Within each tile, what will be needed next is fetched a cache
  * line at a time, so that waiting for memory overlaps with arithmetic. */
-#include "kernels/cpu/matmul.h"
+#include "kernels/cpu/matmul_job.h"
 
 enum {
     BLOCK_DEPTH = HAS_PAIRS ? 384 : 256,
@@ -21,6 +21,7 @@ enum {
     STRIP_LINES = BLOCK_DEPTH * (STRIP_ROWS * 4 / CACHE_LINE + 4),
     BLOCK_LINES = BLOCK_FLOATS * 4 / CACHE_LINE + 4 * BLOCK_DEPTH + 2 * BLOCK_COLS,
     LIST_FLOATS = 2 * (STRIP_LINES + BLOCK_LINES),
+    SUMS_START = LIST_FLOATS + STRIP_FLOATS + PACKED_FLOATS,
 };
 
 /* How many of a factor's elements a packed float holds. The depths above count such floats. */
@@ -77,11 +78,15 @@ INLINE Wanted take_lines(Wanted *all, int64_t pace) {
 /* A rectangle of the product, over one range of its depth. */
 typedef struct {
     Product product;
+    int64_t index;
     bool first, last; /* among the ranges */
 } Block;
 
 typedef struct {
+    Job *job;
+    int64_t first_row; /* of each block */
     float *strip, *packed, *sums;
+    int64_t sums_stride;
     int64_t *strip_lines, *block_lines, sum_lines[TILE_LINES], c_lines[TILE_LINES];
     Wanted sum_tile, c_tile, next_strip, next_block;
     int64_t strip_pace, block_pace; /* lines a tile */
@@ -105,7 +110,7 @@ static int64_t col_panel_size(int64_t depth) {
 static Matrix sums_of(const Block *block, const Workspace *work) {
     Matrix c = block->product.c;
     if (sums_in_place(&block->product)) return c;
-    return (Matrix){work->sums, DTYPE_F32, c.rows, c.cols, round_up(c.cols, PADDING)};
+    return (Matrix){work->sums, DTYPE_F32, c.rows, c.cols, work->sums_stride};
 }
 
 /* Crosses the packed block with the panel of a that `tile` points at. */
@@ -171,7 +176,9 @@ static void multiply_block(const Block *block, const Block *next, Workspace *wor
     const Factor *a = &block->product.a;
     const Factor *b = &block->product.b;
     int64_t height = a->depth_stride == 1 ? TILE_ROWS : STRIP_ROWS;
-    int64_t across = divide_up(b->lines, TILE_COLS), late = min64(a->lines, LATE_ROWS);
+    int64_t first = work->first_row, end = job_advance(work->job, block->index, first, a->lines);
+    if (end <= first) return;
+    int64_t across = divide_up(b->lines, TILE_COLS), late = min64(end - first, LATE_ROWS);
     Tile tile = {.depth = divide_up(a->depth, packing_of(a)),
                  .paired = packing_of(a) == 2,
                  .alpha = block->product.alpha};
@@ -184,17 +191,20 @@ static void multiply_block(const Block *block, const Block *next, Workspace *wor
     work->next_block = next ? want_factor(next->product.b, work->block_lines) : (Wanted){0};
     work->strip_pace = divide_up(strip_lines.count, height / TILE_ROWS * across);
     int64_t pace = divide_up(work->next_block.count, divide_up(late, TILE_ROWS) * across);
+    const void *next_a = next ? factor_lines(next->product.a, first, 1).data : a->data;
 
-    for (int64_t row = 0; row < a->lines; row += height) {
+    for (int64_t row = first; row < end; row += height) {
+        if (row % STRIP_ROWS == 0)
+            end = job_advance(work->job, block->index, row + STRIP_ROWS, end);
+        if (row >= end) break;
         Factor strip = factor_lines(*a, row, height);
         work->next_strip = strip_lines;
-        work->next_strip.base = row + height < a->lines ? factor_lines(*a, row + height, 1).data
-                                : next                  ? next->product.a.data
-                                                        : strip.data;
+        work->next_strip.base =
+            row + height < end ? factor_lines(*a, row + height, 1).data : next_a;
         prepare_strip(&strip, work->strip, &tile);
         for (int64_t i = 0; i < strip.lines; i += TILE_ROWS) {
             if (i > 0) tile.a = work->strip + i * tile.a_row_stride;
-            work->block_pace = row + i >= a->lines - late ? pace : 0;
+            work->block_pace = row + i >= end - late ? pace : 0;
             multiply_panel(block, row + i, &tile, work);
         }
     }
@@ -232,29 +242,44 @@ static Block block_at(const Product *product, const Blocking *plan, int64_t inde
     Product part = product_part(product, row, plan->rows, col, plan->cols);
     part.a = factor_depth(part.a, range * plan->depth, plan->depth);
     part.b = factor_depth(part.b, range * plan->depth, plan->depth);
-    return (Block){.product = part, .first = range == 0, .last = range == plan->deep - 1};
+    return (Block){
+        .product = part, .index = index, .first = range == 0, .last = range == plan->deep - 1};
 }
 
 static int64_t scratch_size(const Product *product) {
     int64_t rows = product->a.depth > BLOCK_DEPTH ? min64(product->c.rows, BLOCK_ROWS) : TILE_ROWS;
-    return LIST_FLOATS + STRIP_FLOATS + PACKED_FLOATS +
-           (sums_in_place(product) ? 0 : rows * BLOCK_COLS);
+    return SUMS_START + (sums_in_place(product) ? 0 : rows * BLOCK_COLS);
 }
 
-static void multiply(const Product *product, float *scratch) {
-    Workspace work = {.strip_lines = (int64_t *)scratch,
+Task KERNEL(matmul_task)(const Product *product, float *scratch) {
+    Blocking plan = plan_blocks(product);
+    return (Task){.product = *product,
+                  .sums = scratch + SUMS_START,
+                  .blocks = plan.down * plan.across * plan.deep,
+                  .end = min64(plan.rows, product->c.rows)};
+}
+
+void KERNEL(matmul_work)(const Task *task, Job *job, float *scratch) {
+    Blocking plan = plan_blocks(&task->product);
+    Workspace work = {.job = job,
+                      .first_row = task->first,
+                      .strip_lines = (int64_t *)scratch,
                       .block_lines = (int64_t *)scratch + STRIP_LINES,
                       .strip = scratch + LIST_FLOATS,
                       .packed = scratch + LIST_FLOATS + STRIP_FLOATS,
-                      .sums = scratch + LIST_FLOATS + STRIP_FLOATS + PACKED_FLOATS};
-    Blocking plan = plan_blocks(product);
-    int64_t count = plan.down * plan.across * plan.deep;
-    Block next = block_at(product, &plan, 0);
-    for (int64_t index = 1; index <= count; index++) {
+                      .sums = plan.deep > 1 ? task->sums : scratch + SUMS_START,
+                      .sums_stride = plan.cols};
+    Block next = block_at(&task->product, &plan, task->block);
+    for (int64_t index = task->block + 1; index <= task->blocks; index++) {
         Block block = next;
-        if (index < count) next = block_at(product, &plan, index);
-        multiply_block(&block, index < count ? &next : NULL, &work);
+        if (index < task->blocks) next = block_at(&task->product, &plan, index);
+        multiply_block(&block, index < task->blocks ? &next : NULL, &work);
     }
+}
+
+static void multiply(const Product *product, float *scratch) {
+    const Task task = KERNEL(matmul_task)(product, scratch);
+    KERNEL(matmul_work)(&task, NULL, scratch);
 }
 
 const Method KERNEL(matmul_blocked) = {scratch_size, multiply};

@@ -262,6 +262,34 @@ describe("the matrix product's kernel", function()
         assert.tensors_close(alone, core.matmul(a, b), 0)
       end
     end)
+
+    -- With more threads than cores, some lag and others take over their rows.
+    it("gives the same bits when threads share out what is left", function()
+      local function normal(key, dtype, ...)
+        return core.random(core.empty({ ... }, "f32"), key, 0, true, 0, 1):to(dtype)
+      end
+      for _, case in ipairs({
+        { 3300, 400, 16, dtype = "f32", threads = 2, activation = "gelu" },
+        { 700, 800, 32, dtype = "bf16", threads = 5 },
+        { 700, 400, 32, dtype = "f32", threads = 5, accumulate = true, flip_a = true },
+        { 1500, 40, 80, dtype = "f32", threads = 7, activation = "relu" },
+      }) do
+        local m, k, n = unpack(case)
+        local a = case.flip_a and core.transpose(normal(1, case.dtype, k, m), 1, 2)
+          or normal(1, case.dtype, m, k)
+        local b = normal(2, case.dtype, k, n)
+        local function multiply(count)
+          core.threads(count)
+          local out = normal(3, case.dtype, m, n)
+          local options = { out = out, accumulate = case.accumulate, activation = case.activation }
+          return core.matmul(a, b, options):to("f32")
+        end
+        local alone = multiply(1)
+        for _ = 1, 3 do
+          assert.equal(0, (alone - multiply(case.threads)):abs():sum():item(), label_of(case))
+        end
+      end
+    end)
   end)
 
   describe("by oneDNN", function()
