@@ -37,7 +37,7 @@ static void weigh(const Tile *tile, int64_t lane, const Masks *masks, Buffers at
     const Range keys = keys_kept(tile, lane);
     const Sight sight = sight_of(tile, lane, at.bias);
     const int64_t first = tile->keys.first;
-    bool drops = tile->head->args->dropout.p > 0;
+    bool drops = tile->head->args->dropout.p > 0, paired = is_paired(tile->head);
     Vec before = vec_load(at.largest + lane), largest = before, sum = {0};
     for (int64_t key = keys.first; key < keys.end; key++) {
         float *scores = at.scores + (key - first) * TILE_QUERIES + lane;
@@ -45,11 +45,14 @@ static void weigh(const Tile *tile, int64_t lane, const Masks *masks, Buffers at
         largest = vec_max(masked, largest);
         vec_store(scores, masked);
     }
-    for (int64_t key = keys.first; key < keys.end; key++) {
+    for (int64_t key = keys.first; key < keys.end; key += 2) {
         float *scores = at.scores + (key - first) * TILE_QUERIES + lane;
-        Vec weights = vec_exp(vec_load(scores) - largest);
-        sum += weights;
-        vec_store(scores, drops ? weights * mask_factors(masks, lane, key) : weights);
+        Vec even = vec_exp(vec_load(scores) - largest);
+        Vec odd = vec_exp(vec_load(scores + TILE_QUERIES) - largest);
+        sum += even + odd;
+        if (drops)
+            even *= mask_factors(masks, lane, key), odd *= mask_factors(masks, lane, key + 1);
+        store_for_sum_keys(scores, even, odd, paired);
     }
     Vec shrink = vec_exp(before - largest);
     vec_store(at.largest + lane, largest);
@@ -73,7 +76,7 @@ static void finish(const Head *head, Range queries, Buffers at) {
         args->log_sums[head->head * args->q.rows + row + i] =
             blind ? INFINITY : at.largest[i] + logf(at.sums[i]);
     }
-    attention_store(head, &args->out, head->head, row, range_size(queries), at.factors, at.rows);
+    attention_store(head, &args->out, head->head, row, range_size(queries), 1, at.factors, at.rows);
 }
 
 static void attend_block(const Head *head, Range queries, Buffers at) {
@@ -152,9 +155,8 @@ static void attend(const AttentionArgs *args, int64_t sequence, int64_t index, B
     Head head = head_at(args, sequence, index * sharing, &ahead);
     bool few = head.queries <= FEW_QUERIES && args->dropout.p == 0;
     if (!few) {
-        int64_t padded = round_up(head.keys, GROUP);
         attention_load_scored(&head, &args->k, index, at.keys);
-        attention_load(&head, &args->v, index, head.key_start, head.keys, padded, 1, at.values);
+        attention_load_summed(&head, &args->v, index, head.key_start, head.keys, at.values);
     }
     for (; head.head < (index + 1) * sharing; head.head++) {
         attention_reverse_bias(&head, at.bias);

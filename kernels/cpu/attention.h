@@ -1,7 +1,7 @@
 /* What attention's two passes share.
  *
- * A thread takes one key head of one sequence, and widens its keys and values to f32. It then works
- * in tiles of TILE_KEYS x TILE_QUERIES scores, which stay in the first cache. Queries run along the
+ * A thread takes one key head of one sequence, and copies its keys and values. It then works in
+ * tiles of TILE_KEYS x TILE_QUERIES scores, which stay in the first cache. Queries run along the
  * lanes, so the softmax needs no sums across a vector. What no query of a vector sees is skipped.
  */
 #ifndef LUATRAIN_KERNELS_CPU_ATTENTION_H
@@ -38,7 +38,7 @@ typedef struct {
     const AttentionArgs *args;
     int64_t head, width; /* width: head_size in whole vectors */
     int64_t query_start, queries, key_start, keys;
-    bool paired; /* scores come from pairs of bf16, each of which moves as one float */
+    bool paired; /* the products take pairs of bf16; otherwise all is widened to f32 */
     Ahead *ahead;
 } Head;
 
@@ -60,6 +60,7 @@ typedef struct {
 #define attention_columns KERNEL(attention_columns)
 #define attention_load KERNEL(attention_load)
 #define attention_load_scored KERNEL(attention_load_scored)
+#define attention_load_summed KERNEL(attention_load_summed)
 #define attention_store KERNEL(attention_store)
 #define attention_reverse_bias KERNEL(attention_reverse_bias)
 #define attention_masks KERNEL(attention_masks)
@@ -73,9 +74,13 @@ KernelError attention_check(const AttentionArgs *args);
 void attention_load(const Head *head, const Matrix *from, int64_t index, int64_t first,
                     int64_t rows, int64_t padded, float scale, float *to);
 
-/* The reverse, with a factor for each row if `factors` is given. */
+/* The reverse, with a further factor for each row if `factors` is given. */
 void attention_store(const Head *head, const Matrix *to, int64_t index, int64_t first, int64_t rows,
-                     const float *factors, const float *from);
+                     float scale, const float *factors, const float *from);
+
+/* As attention_load with no scale, in the form in which the two sums below take their rows. */
+void attention_load_summed(const Head *head, const Matrix *from, int64_t index, int64_t first,
+                           int64_t rows, float *to);
 
 /* As attention_load with no scale, in the form in which attention_score takes `by_key`. */
 void attention_load_scored(const Head *head, const Matrix *from, int64_t index, float *to);
@@ -96,11 +101,13 @@ void attention_masks(const Tile *tile, Masks *masks);
 void attention_score(const Tile *tile, const float *by_key, const float *columns, float scale,
                      float *scores);
 
-/* by_query[query, :] += the sum over keys of weights[key, query] * by_key[key, :] */
+/* by_query[query, :] += the sum over keys of weights[key, query] * by_key[key, :]
+ * Paired, an even key's row of weights holds the next key's too. */
 void attention_sum_keys(const Tile *tile, const float *weights, const float *by_key,
                         float *by_query);
 
-/* by_key[key, :] += the sum over queries of weights[key, query] * by_query[query, :] */
+/* by_key[key, :] += the sum over queries of weights[key, query] * by_query[query, :]
+ * Paired, a row of weights is bf16, and fills the first half of its place. */
 void attention_sum_queries(const Tile *tile, const float *weights, const float *by_query,
                            float *by_key);
 
@@ -108,7 +115,7 @@ INLINE Head head_at(const AttentionArgs *args, int64_t sequence, int64_t head, A
     return (Head){.args = args,
                   .ahead = ahead,
                   .paired = HAS_PAIRS && args->q.dtype == DTYPE_BF16 &&
-                            args->k.dtype == DTYPE_BF16 && args->head_size % (2L * LANES) == 0,
+                            args->head_size % (2L * LANES) == 0,
                   .head = head,
                   .width = round_up(args->head_size, LANES),
                   .query_start = args->queries.starts[sequence],
@@ -119,6 +126,10 @@ INLINE Head head_at(const AttentionArgs *args, int64_t sequence, int64_t head, A
 
 INLINE int64_t range_size(Range range) {
     return range.end - range.first;
+}
+
+INLINE bool is_paired(const Head *head) {
+    return HAS_PAIRS && head->paired;
 }
 
 INLINE int64_t position_of(const Head *head, int64_t query) {
@@ -192,6 +203,12 @@ INLINE Vec mask_factors(const Masks *masks, int64_t lane, int64_t key) {
     memcpy(&word1, masks->word1 + lane, sizeof word1);
     DROPOUT_HASH(bits, word0, word1);
     return (Vec)((bits >= masks->threshold) & (VecInt)vec_splat(masks->growth));
+}
+
+/* Stores the weights of an even key and the next, as attention_sum_keys takes them. */
+INLINE void store_for_sum_keys(float *to, Vec even, Vec odd, bool paired) {
+    vec_store(to, paired ? vec_pair(vec_narrow(even), vec_narrow(odd)) : even);
+    if (!paired) vec_store(to + TILE_QUERIES, odd);
 }
 
 /* Cuts a buffer from a thread's scratch. */

@@ -3,18 +3,18 @@
 
 #include "kernels/cpu/attention.h"
 
-/* `queries` are scaled, `flows` are the outputs' gradients, and `means` each one's dot product
- * with its output. `dbias` has a reversed row for each head. */
+/* `flows` are the outputs' gradients, and `means` each one's dot product with its output. `dbias`
+ * has a reversed row for each head. `key_pairs` are `dscores` again, if they are paired. */
 typedef struct {
     float *dbias, *bias, *keys, *scored_keys, *values, *dkeys, *dvalues;
     float *queries, *query_columns, *flows, *flow_columns, *dqueries;
-    float *weights, *dscores, *log_sums, *means;
+    float *weights, *dscores, *key_pairs, *log_sums, *means;
 } Buffers;
 
 static int64_t buffer_floats(const AttentionArgs *args) {
     int64_t width = round_up(args->head_size, LANES), keys = round_up(args->keys.longest, 16);
     return (args->heads + 1) * bias_room(args) + (5 * keys + 5 * (int64_t)TILE_QUERIES) * width +
-           2 * (int64_t)(TILE_FLOATS + TILE_QUERIES);
+           3 * (int64_t)TILE_FLOATS + 2 * (int64_t)TILE_QUERIES;
 }
 
 static Buffers cut_buffers(const AttentionArgs *args, float *scratch) {
@@ -31,58 +31,74 @@ static Buffers cut_buffers(const AttentionArgs *args, float *scratch) {
         *by_query[i] = take_floats(&scratch, TILE_QUERIES * width);
     at.weights = take_floats(&scratch, TILE_FLOATS);
     at.dscores = take_floats(&scratch, TILE_FLOATS);
+    at.key_pairs = take_floats(&scratch, TILE_FLOATS);
     at.log_sums = take_floats(&scratch, TILE_QUERIES);
     at.means = scratch;
     return at;
 }
 
+/* Stores a vector of a key's weights as attention_sum_queries takes them. In bf16 they cover only
+ * the floats of this and earlier lanes, which have been read. */
+INLINE void store_for_sum_queries(float *row, int64_t lane, Vec weights, bool paired) {
+    vec_write(row, paired ? DTYPE_BF16 : DTYPE_F32, lane, INT64_MAX, weights);
+}
+
 /* From products to weights, and from the weights' gradients to the scores'. */
-static void differentiate(const Tile *tile, int64_t lane, const Masks *masks, const Buffers *at,
-                          float *dbias) {
+INLINE void differentiate(const Tile *tile, int64_t lane, const Masks *masks, Buffers at,
+                          float *dbias, bool paired) {
     const Range keys = keys_kept(tile, lane);
-    const Sight sight = sight_of(tile, lane, at->bias);
+    const Sight sight = sight_of(tile, lane, at.bias);
     const int64_t first = tile->keys.first;
     bool drops = tile->head->args->dropout.p > 0;
-    float *all_weights = at->weights + lane, *all_dscores = at->dscores + lane;
-    Vec log_sums = vec_load(at->log_sums + lane), means = vec_load(at->means + lane);
-    if (dbias) dbias += sight.bias - at->bias;
+    Vec log_sums = vec_load(at.log_sums + lane), means = vec_load(at.means + lane), last = {0};
+    if (dbias) dbias += sight.bias - at.bias;
     for (int64_t key = keys.first; key < keys.end; key++) {
         int64_t row = (key - first) * TILE_QUERIES;
-        Vec scores = masked_scores(&sight, key, vec_load(all_weights + row));
+        Vec scores = masked_scores(&sight, key, vec_load(at.weights + row + lane));
         Vec weights = vec_exp(scores - log_sums);
         Vec kept = drops ? weights * mask_factors(masks, lane, key) : weights;
-        Vec dscores = kept * vec_load(all_dscores + row) - weights * means;
+        Vec dscores = kept * vec_load(at.dscores + row + lane) - weights * means;
         dscores = vec_select(weights == 0.0F, vec_splat(0), dscores); /* a skipped product */
-        vec_store(all_weights + row, kept);
-        vec_store(all_dscores + row, dscores);
+        store_for_sum_queries(at.weights + row, lane, kept, paired);
+        store_for_sum_queries(at.dscores + row, lane, dscores, paired);
+        if (paired && key % 2)
+            store_for_sum_keys(at.key_pairs + row - TILE_QUERIES + lane, last, dscores, true);
+        last = dscores;
         if (dbias) vec_store(dbias - key, vec_load(dbias - key) + dscores);
     }
+}
+
+static float mean_of(const AttentionBackwardArgs *all, int64_t head, int64_t row) {
+    int64_t size = all->forward.head_size, end = (head + 1) * size;
+    const void *flow = matrix_row(&all->dout, row), *out = matrix_row(&all->forward.out, row);
+    Vec sum = {0};
+    for (int64_t d = head * size; d < end; d += LANES)
+        sum +=
+            vec_read(flow, all->dout.dtype, d, end, 0) * vec_read(out, all->dout.dtype, d, end, 0);
+    return vec_sum(sum);
 }
 
 static void load_block(const AttentionBackwardArgs *all, const Head *head, Range queries,
                        const Buffers *at) {
     const AttentionArgs *args = head->args;
-    int64_t count = range_size(queries), padded = round_up(count, LANES), width = head->width;
+    int64_t count = range_size(queries), padded = round_up(count, LANES);
     int64_t row = head->query_start + queries.first;
-    attention_load(head, &args->q, head->head, row, count, padded, args->scale, at->queries);
-    attention_load(head, &all->dout, head->head, row, count, padded, 1, at->flows);
-    attention_load(head, &args->out, head->head, row, count, padded, 1, at->dqueries);
+    attention_load_summed(head, &args->q, head->head, row, count, at->queries);
+    attention_load_summed(head, &all->dout, head->head, row, count, at->flows);
     attention_columns(head, &args->q, queries, at->query_columns);
     attention_columns(head, &all->dout, queries, at->flow_columns);
     for (int64_t i = 0; i < padded; i++) {
-        Vec sum = {0};
-        for (int64_t d = i * width; d < (i + 1) * width; d += LANES)
-            sum += vec_load(at->flows + d) * vec_load(at->dqueries + d);
-        at->means[i] = vec_sum(sum);
+        at->means[i] = i < count ? mean_of(all, head->head, row + i) : 0;
         at->log_sums[i] =
             i < count ? args->log_sums[head->head * args->q.rows + row + i] : INFINITY;
     }
-    memset(at->dqueries, 0, padded * width * sizeof(float));
+    memset(at->dqueries, 0, padded * head->width * sizeof(float));
 }
 
 static void pass_block(const AttentionBackwardArgs *all, const Head *head, Range queries,
                        const Buffers *at) {
     int64_t count = range_size(queries);
+    bool paired = is_paired(head);
     float *dbias = all->dbias ? at->dbias + head->head * bias_room(head->args) : NULL;
     load_block(all, head, queries, at);
     Tile tile = {.head = head, .queries = queries};
@@ -94,15 +110,13 @@ static void pass_block(const AttentionBackwardArgs *all, const Head *head, Range
         attention_score(&tile, at->scored_keys, at->query_columns, head->args->scale, at->weights);
         attention_score(&tile, at->values, at->flow_columns, 1, at->dscores);
         for (int64_t lane = 0; lane < count; lane += LANES)
-            differentiate(&tile, lane, &masks, at, dbias);
+            differentiate(&tile, lane, &masks, *at, dbias, paired);
         attention_sum_queries(&tile, at->weights, at->flows, at->dvalues);
         attention_sum_queries(&tile, at->dscores, at->queries, at->dkeys);
-        attention_sum_keys(&tile, at->dscores, at->keys, at->dqueries);
+        attention_sum_keys(&tile, paired ? at->key_pairs : at->dscores, at->keys, at->dqueries);
     }
-    for (int64_t i = 0; i < count; i++)
-        at->means[i] = head->args->scale;
-    attention_store(head, &all->dq, head->head, head->query_start + queries.first, count, at->means,
-                    at->dqueries);
+    attention_store(head, &all->dq, head->head, head->query_start + queries.first, count,
+                    head->args->scale, NULL, at->dqueries);
 }
 
 static void pass(const AttentionBackwardArgs *all, int64_t sequence, int64_t index, Buffers at) {
@@ -112,9 +126,8 @@ static void pass(const AttentionBackwardArgs *all, int64_t sequence, int64_t ind
     const Matrix *by_key[] = {&all->dk, &all->dv, &args->v, &args->k};
     Ahead ahead = attention_ahead(args, sequence * args->kv_heads + index, by_query, by_key, 4);
     Head head = head_at(args, sequence, index * sharing, &ahead);
-    head.paired = head.paired && args->v.dtype == DTYPE_BF16 && all->dout.dtype == DTYPE_BF16;
     int64_t start = head.key_start, keys = head.keys, padded = round_up(keys, GROUP);
-    attention_load(&head, &args->k, index, start, keys, padded, 1, at.keys);
+    attention_load_summed(&head, &args->k, index, start, keys, at.keys);
     if (head.paired) attention_load_scored(&head, &args->k, index, at.scored_keys);
     if (!head.paired) at.scored_keys = at.keys;
     attention_load_scored(&head, &args->v, index, at.values);
@@ -125,8 +138,8 @@ static void pass(const AttentionBackwardArgs *all, int64_t sequence, int64_t ind
         for (int64_t i = 0; i < head.queries; i += TILE_QUERIES)
             pass_block(all, &head, (Range){i, min64(i + TILE_QUERIES, head.queries)}, &at);
     }
-    attention_store(&head, &all->dk, index, start, keys, NULL, at.dkeys);
-    attention_store(&head, &all->dv, index, start, keys, NULL, at.dvalues);
+    attention_store(&head, &all->dk, index, start, keys, args->scale, NULL, at.dkeys);
+    attention_store(&head, &all->dv, index, start, keys, 1, NULL, at.dvalues);
 }
 
 static void clear_unused_keys(const AttentionArgs *args, const Matrix *gradient) {

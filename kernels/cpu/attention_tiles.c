@@ -51,12 +51,12 @@ void attention_load(const Head *head, const Matrix *from, int64_t index, int64_t
 }
 
 void attention_store(const Head *head, const Matrix *to, int64_t index, int64_t first, int64_t rows,
-                     const float *factors, const float *from) {
+                     float scale, const float *factors, const float *from) {
     const Matrix target = *to;
     int64_t size = head->args->head_size, width = head->width;
     for (int64_t row = 0; row < rows; row++) {
         void *y = element_at(matrix_row(&target, first + row), target.dtype, index * size);
-        float factor = factors ? factors[row] : 1;
+        float factor = factors ? scale * factors[row] : scale;
         for (int64_t d = 0; d < width; d += LANES)
             vec_write(y, target.dtype, d, size, factor * vec_load(from + row * width + d));
     }
@@ -64,7 +64,7 @@ void attention_store(const Head *head, const Matrix *to, int64_t index, int64_t 
 
 void attention_load_scored(const Head *head, const Matrix *from, int64_t index, float *to) {
     int64_t rows = head->keys, padded = round_up(rows, GROUP), words = head->width / 2;
-    if (!head->paired) {
+    if (!is_paired(head)) {
         attention_load(head, from, index, head->key_start, rows, padded, 1, to);
         return;
     }
@@ -75,6 +75,23 @@ void attention_load_scored(const Head *head, const Matrix *from, int64_t index, 
             vec_store(to + row * words + d, vec_load_any(x, d));
     }
     memset(to + rows * words, 0, (padded - rows) * words * sizeof *to);
+}
+
+void attention_load_summed(const Head *head, const Matrix *from, int64_t index, int64_t first,
+                           int64_t rows, float *to) {
+    const Matrix source = *from;
+    int64_t width = head->width;
+    if (!is_paired(head)) {
+        attention_load(head, from, index, first, rows, round_up(rows, GROUP), 1, to);
+        return;
+    }
+    for (int64_t row = 0; row < rows; row += 2, to += width) {
+        const uint16_t *even = (const uint16_t *)matrix_row(&source, first + row) + index * width;
+        for (int64_t d = 0; d < width; d += LANES) {
+            VecHalf odd = row + 1 < rows ? vec_load_halves(even + source.stride + d) : (VecHalf){0};
+            vec_store(to + d, vec_pair(vec_load_halves(even + d), odd));
+        }
+    }
 }
 
 INLINE void transpose_rows(Matrix rows, DType dtype, bool paired, float *to) {
@@ -102,7 +119,7 @@ void attention_columns(const Head *head, const Matrix *from, Range queries, floa
     void *first = matrix_row(from, head->query_start + queries.first);
     Matrix rows = {element_at(first, from->dtype, head->head * size), from->dtype,
                    range_size(queries), size, from->stride};
-    if (HAS_PAIRS && head->paired)
+    if (is_paired(head))
         transpose_rows(rows, DTYPE_BF16, true, to);
     else if (rows.dtype == DTYPE_F32)
         transpose_rows(rows, DTYPE_F32, false, to);
@@ -224,7 +241,7 @@ INLINE Range queries_seeing(const Tile *tile, int64_t key) {
 
 void attention_score(const Tile *tile, const float *by_key, const float *columns, float scale,
                      float *scores) {
-    bool paired = HAS_PAIRS && tile->head->paired;
+    bool paired = is_paired(tile->head);
     int64_t width = tile->head->width / (paired ? 2 : 1);
     for (int64_t key = tile->keys.first; key < tile->keys.end; key += GROUP) {
         Range seeing = queries_seeing(tile, key);
@@ -245,21 +262,29 @@ void attention_score(const Tile *tile, const float *by_key, const float *columns
     }
 }
 
+/* The rows, or the pairs of them, that hold a range. A pair's other row has a weight of 0. */
+INLINE Range depths_of(const Tile *tile, Range rows) {
+    return is_paired(tile->head) ? (Range){rows.first / 2, (rows.end + 1) / 2} : rows;
+}
+
+INLINE void add_rows(const Tile *tile, Strip strip) {
+    if (is_paired(tile->head))
+        multiply(tile, strip, (Range){0, strip.stride}, true, true);
+    else
+        multiply(tile, strip, (Range){0, strip.stride}, true, false);
+}
+
 void attention_sum_keys(const Tile *tile, const float *weights, const float *by_key,
                         float *by_query) {
-    int64_t width = tile->head->width;
+    int64_t width = tile->head->width, packing = is_paired(tile->head) ? 2 : 1;
     for (int64_t i = 0; i < range_size(tile->queries); i += GROUP) {
         Range seen = keys_seen(tile->head, tile->queries.first + i, GROUP, tile->keys);
         if (seen.end <= seen.first) continue;
-        Strip strip = {weights + (seen.first - tile->keys.first) * TILE_QUERIES + i,
-                       by_key + seen.first * width,
-                       by_query + i * width,
-                       1,
-                       TILE_QUERIES,
-                       width,
-                       range_size(seen),
-                       1};
-        multiply(tile, strip, (Range){0, width}, true, false);
+        Range depths = depths_of(tile, seen);
+        add_rows(tile,
+                 (Strip){weights + (depths.first * packing - tile->keys.first) * TILE_QUERIES + i,
+                         by_key + depths.first * width, by_query + i * width, 1,
+                         packing * TILE_QUERIES, width, range_size(depths), 1});
     }
 }
 
@@ -269,14 +294,9 @@ void attention_sum_queries(const Tile *tile, const float *weights, const float *
     for (int64_t key = tile->keys.first; key < tile->keys.end; key += GROUP) {
         Range seeing = queries_seeing(tile, key);
         if (seeing.end <= seeing.first) continue;
-        Strip strip = {weights + (key - tile->keys.first) * TILE_QUERIES + seeing.first,
-                       by_query + seeing.first * width,
-                       by_key + key * width,
-                       TILE_QUERIES,
-                       1,
-                       width,
-                       range_size(seeing),
-                       1};
-        multiply(tile, strip, (Range){0, width}, true, false);
+        Range depths = depths_of(tile, seeing);
+        add_rows(tile, (Strip){weights + (key - tile->keys.first) * TILE_QUERIES + depths.first,
+                               by_query + depths.first * width, by_key + key * width, TILE_QUERIES,
+                               1, width, range_size(depths), 1});
     }
 }

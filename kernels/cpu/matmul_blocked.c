@@ -29,7 +29,7 @@ static int64_t packing_of(const Factor *x) {
     return HAS_PAIRS && x->dtype == DTYPE_BF16 ? 2 : 1;
 }
 
-#ifdef __AVX512BF16__
+#if HAS_PAIRS
 #define PACK(what, x, to, stride)                                                                  \
     (packing_of(x) == 2 ? KERNEL(pair_##what) : KERNEL(pack_##what))(x, to, stride)
 #else

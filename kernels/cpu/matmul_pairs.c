@@ -15,19 +15,13 @@ INLINE Vec load_words(const Factor *x, int64_t line, int64_t word) {
     return (Vec)_mm512_maskz_loadu_epi16(first_lanes(x->depth - 2 * word), from);
 }
 
-/* One word of each of LANES adjacent lines. */
-INLINE Vec zip_words(const uint16_t *even, int64_t depth_stride, __mmask16 lines, bool has_odd) {
+/* One word of each of up to LANES adjacent lines. */
+INLINE Vec zip_words(const uint16_t *even, int64_t depth_stride, int64_t count, bool has_odd) {
+    __mmask16 lines = (__mmask16)first_lanes(count);
     VecBits low = (VecBits)_mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(lines, even));
     if (!has_odd) return (Vec)low;
     __m256i odd = _mm256_maskz_loadu_epi16(lines, even + depth_stride);
     return (Vec)(low | (VecBits)_mm512_cvtepu16_epi32(odd) << 16);
-}
-
-void KERNEL(pair_lines)(const Factor *x, float *to, int64_t stride) {
-    const Factor from = *x; /* a copy, which the stores cannot alias */
-    for (int64_t line = 0; line < from.lines; line++)
-        for (int64_t word = 0; 2 * word < from.depth; word += LANES)
-            vec_store(to + line * stride + word, load_words(&from, line, word));
 }
 
 /* One word of each of `width` lines, all of which are there, and have both halves of it. */
@@ -36,8 +30,7 @@ INLINE void zip_whole(const uint16_t *even, int64_t depth_stride, int64_t width,
 #pragma GCC unroll 2
     for (int64_t i = 0; i < width; i += (int64_t)2 * LANES) {
         if (width - i <= LANES) {
-            vec_store(to + i,
-                      zip_words(even + i, depth_stride, (__mmask16)first_lanes(width - i), true));
+            vec_store(to + i, zip_words(even + i, depth_stride, width - i, true));
             break;
         }
         __m512i a = _mm512_maskz_loadu_epi16(first_lanes(width - i), even + i);
@@ -45,6 +38,39 @@ INLINE void zip_whole(const uint16_t *even, int64_t depth_stride, int64_t width,
         vec_store(to + i, (Vec)_mm512_permutex2var_epi16(a, (__m512i)low, b));
         vec_store(to + i + LANES, (Vec)_mm512_permutex2var_epi16(a, (__m512i)high, b));
     }
+}
+
+#elif HAS_PAIRS /* the same three, in plain instructions */
+
+INLINE Vec load_words(const Factor *x, int64_t line, int64_t word) {
+    Vec words = {0};
+    memcpy(&words, (const uint16_t *)x->data + line * x->line_stride + 2 * word,
+           min64(x->depth - 2 * word, 2L * LANES) * sizeof(uint16_t));
+    return words;
+}
+
+static Vec zip_words(const uint16_t *even, int64_t depth_stride, int64_t count, bool has_odd) {
+    VecHalf low = {0}, high = {0};
+    if (count > 0) memcpy(&low, even, min64(count, LANES) * sizeof *even);
+    if (count > 0 && has_odd)
+        memcpy(&high, even + depth_stride, min64(count, LANES) * sizeof *even);
+    return vec_pair(low, high);
+}
+
+static void zip_whole(const uint16_t *even, int64_t depth_stride, int64_t width, float *to) {
+    for (int64_t i = 0; i < width; i += LANES)
+        vec_store(to + i, zip_words(even + i, depth_stride, width - i, true));
+}
+
+#endif
+
+#if HAS_PAIRS
+
+void KERNEL(pair_lines)(const Factor *x, float *to, int64_t stride) {
+    const Factor from = *x; /* a copy, which the stores cannot alias */
+    for (int64_t line = 0; line < from.lines; line++)
+        for (int64_t word = 0; 2 * word < from.depth; word += LANES)
+            vec_store(to + line * stride + word, load_words(&from, line, word));
 }
 
 /* A store that passes the width is overwritten by the next word's. */
@@ -64,8 +90,7 @@ INLINE void zip_panels(Factor x, int64_t width, float *to, int64_t stride) {
                 }
                 for (int64_t i = 0; i < width; i += LANES)
                     vec_store(panel + word * width + i,
-                              zip_words(even + i, x.depth_stride,
-                                        (__mmask16)first_lanes(x.lines - line - i),
+                              zip_words(even + i, x.depth_stride, x.lines - line - i,
                                         2 * word + 1 < x.depth));
             }
         }

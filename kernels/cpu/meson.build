@@ -59,7 +59,7 @@ if onednn
   add_project_arguments('-DHAVE_ONEDNN', language: 'c')
 endif
 if get_option('wide_isa')
-  isas += {'wide': ['-DLANES=16']}
+  isas += {'wide': ['-DLANES=16', '-DPLAIN_PAIRS']}
   cpu_args += '-DHAVE_WIDE_ISA'
 endif
 

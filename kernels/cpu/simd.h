@@ -108,36 +108,53 @@ INLINE void vec_store(float *to, Vec x) {
     memcpy(to, &x, sizeof x);
 }
 
-INLINE Vec vec_load_bf16(const uint16_t *from) {
+INLINE VecHalf vec_load_halves(const uint16_t *from) {
     VecHalf halves;
     memcpy(&halves, from, sizeof halves);
+    return halves;
+}
+
+INLINE VecBits vec_extend(VecHalf halves) {
 #if defined(INTRINSIC) && LANES == 8 /* gcc splits the plain form in two */
-    return (Vec)((VecBits)_mm256_cvtepu16_epi32((__m128i)halves) << 16);
+    return (VecBits)_mm256_cvtepu16_epi32((__m128i)halves);
 #elif defined(INTRINSIC)
-    return (Vec)((VecBits)_mm512_cvtepu16_epi32((__m256i)halves) << 16);
+    return (VecBits)_mm512_cvtepu16_epi32((__m256i)halves);
 #else
-    return (Vec)(__builtin_convertvector(halves, VecBits) << 16);
+    return __builtin_convertvector(halves, VecBits);
 #endif
 }
 
+INLINE Vec vec_load_bf16(const uint16_t *from) {
+    return (Vec)(vec_extend(vec_load_halves(from)) << 16);
+}
+
 /* Rounds as f32_to_bf16 does, though the instruction for it takes a subnormal as 0. */
-INLINE void vec_store_bf16(uint16_t *to, Vec x) {
+INLINE VecHalf vec_narrow(Vec x) {
 #ifdef __AVX512BF16__
-    VecHalf halves = (VecHalf)_mm512_cvtneps_pbh(x);
+    return (VecHalf)_mm512_cvtneps_pbh(x);
 #else
     VecBits bits = (VecBits)x;
     VecBits nan = (VecBits)((VecInt)(bits & 0x7fffffffU) > 0x7f800000);
     bits = (bits + 0x7fffU + ((bits >> 16) & 1U)) >> 16;
-    VecHalf halves = __builtin_convertvector((bits & ~nan) | (nan & 0x7fc0U), VecHalf);
+    return __builtin_convertvector((bits & ~nan) | (nan & 0x7fc0U), VecHalf);
 #endif
+}
+
+INLINE void vec_store_bf16(uint16_t *to, Vec x) {
+    VecHalf halves = vec_narrow(x);
     memcpy(to, &halves, sizeof halves);
 }
 
-#ifdef __AVX512BF16__
-#define HAS_PAIRS true
+/* Whether bf16 is multiplied in pairs: two neighbours in depth, which move as one float. */
+#if defined(__AVX512BF16__) || defined(PLAIN_PAIRS)
+#define HAS_PAIRS 1
 #else
-#define HAS_PAIRS false
+#define HAS_PAIRS 0
 #endif
+
+INLINE Vec vec_pair(VecHalf even, VecHalf odd) {
+    return (Vec)(vec_extend(even) | vec_extend(odd) << 16);
+}
 
 /* sum + *a * b. With `paired`, each float holds two bf16, and both products are added. */
 INLINE Vec add_product(Vec sum, const float *a, Vec b, bool paired) {
@@ -145,6 +162,10 @@ INLINE Vec add_product(Vec sum, const float *a, Vec b, bool paired) {
     memcpy(&word, a, sizeof word);
 #ifdef __AVX512BF16__
     if (paired) return _mm512_dpbf16_ps(sum, (__m512bh)vec_splat(word), (__m512bh)b);
+#elif HAS_PAIRS
+    VecBits x = (VecBits)vec_splat(word), y = (VecBits)b;
+    if (paired)
+        return sum + (Vec)(x >> 16 << 16) * (Vec)(y >> 16 << 16) + (Vec)(x << 16) * (Vec)(y << 16);
 #endif
     (void)paired;
     return sum + word * b;

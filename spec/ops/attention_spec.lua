@@ -98,6 +98,24 @@ describe("attention", function()
       end
     end)
 
+    it("is close in bf16 with any mask, at head sizes that multiply in pairs", function()
+      for seed = 1, 8 do
+        lt.scope(function()
+          local case = random_case(seed)
+          case.size = seed % 3 == 0 and 64 or 32
+          local expected = results(reference, case, seed)
+          local all = tensors.in_bf16(function()
+            return results(fused, case, seed)
+          end)
+          for i, actual in ipairs(all) do
+            local worst = (actual:to("f32") - expected[i]):abs():max():item()
+            local allowed = 0.02 * math.max(1, expected[i]:abs():max():item())
+            assert.tensors_close(0, worst, allowed, ("seed %d, result %d"):format(seed, i))
+          end
+        end)
+      end
+    end)
+
     it("gives zeros and finite gradients for a row with no visible key", function()
       local case =
         { queries = { 3, 5 }, keys = { 0, 2 }, size = 4, heads = 1, sharing = 1, causal = true }
