@@ -45,11 +45,11 @@ INLINE void store_for_sum_queries(float *row, int64_t lane, Vec weights, bool pa
 
 /* From products to weights, and from the weights' gradients to the scores'. */
 INLINE void differentiate(const Tile *tile, int64_t lane, const Masks *masks, Buffers at,
-                          float *dbias, bool paired) {
+                          float *dbias) {
     const Range keys = keys_kept(tile, lane);
     const Sight sight = sight_of(tile, lane, at.bias);
     const int64_t first = tile->keys.first;
-    bool drops = tile->head->args->dropout.p > 0;
+    bool drops = tile->head->args->dropout.p > 0, paired = is_paired(tile->head);
     Vec log_sums = vec_load(at.log_sums + lane), means = vec_load(at.means + lane), last = {0};
     if (dbias) dbias += sight.bias - at.bias;
     for (int64_t key = keys.first; key < keys.end; key++) {
@@ -98,7 +98,6 @@ static void load_block(const AttentionBackwardArgs *all, const Head *head, Range
 static void pass_block(const AttentionBackwardArgs *all, const Head *head, Range queries,
                        const Buffers *at) {
     int64_t count = range_size(queries);
-    bool paired = is_paired(head);
     float *dbias = all->dbias ? at->dbias + head->head * bias_room(head->args) : NULL;
     load_block(all, head, queries, at);
     Tile tile = {.head = head, .queries = queries};
@@ -110,10 +109,11 @@ static void pass_block(const AttentionBackwardArgs *all, const Head *head, Range
         attention_score(&tile, at->scored_keys, at->query_columns, head->args->scale, at->weights);
         attention_score(&tile, at->values, at->flow_columns, 1, at->dscores);
         for (int64_t lane = 0; lane < count; lane += LANES)
-            differentiate(&tile, lane, &masks, *at, dbias, paired);
+            differentiate(&tile, lane, &masks, *at, dbias);
         attention_sum_queries(&tile, at->weights, at->flows, at->dvalues);
         attention_sum_queries(&tile, at->dscores, at->queries, at->dkeys);
-        attention_sum_keys(&tile, paired ? at->key_pairs : at->dscores, at->keys, at->dqueries);
+        attention_sum_keys(&tile, is_paired(head) ? at->key_pairs : at->dscores, at->keys,
+                           at->dqueries);
     }
     attention_store(head, &all->dq, head->head, head->query_start + queries.first, count,
                     head->args->scale, NULL, at->dqueries);
@@ -128,8 +128,8 @@ static void pass(const AttentionBackwardArgs *all, int64_t sequence, int64_t ind
     Head head = head_at(args, sequence, index * sharing, &ahead);
     int64_t start = head.key_start, keys = head.keys, padded = round_up(keys, GROUP);
     attention_load_summed(&head, &args->k, index, start, keys, at.keys);
-    if (head.paired) attention_load_scored(&head, &args->k, index, at.scored_keys);
-    if (!head.paired) at.scored_keys = at.keys;
+    if (is_paired(&head)) attention_load_scored(&head, &args->k, index, at.scored_keys);
+    if (!is_paired(&head)) at.scored_keys = at.keys;
     attention_load_scored(&head, &args->v, index, at.values);
     memset(at.dkeys, 0, padded * head.width * sizeof(float));
     memset(at.dvalues, 0, padded * head.width * sizeof(float));

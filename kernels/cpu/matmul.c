@@ -104,27 +104,29 @@ static Product part_at(const MatmulArgs *args, const Grid *grid, int64_t index) 
                         index % grid->across * grid->cols, grid->cols);
 }
 
+static Job *job_at(float *scratch, int64_t share, int index) {
+    return (Job *)(scratch + index * share);
+}
+
 /* Each of `count` parts has a thread, and `share` floats of scratch, which begin with its job. */
 static void multiply_as_team(const MatmulArgs *args, const Grid *grid, int count, float *scratch,
                              int64_t share) {
     for (int i = 0; i < count; i++) {
         const Product part = part_at(args, grid, i);
-        Job *job = (Job *)(scratch + i * share);
+        Job *job = job_at(scratch, share, i);
         omp_init_lock(&job->lock);
         job->task = KERNEL(matmul_task)(&part, (float *)(job + 1));
     }
 #pragma omp parallel for num_threads(omp_get_max_threads()) schedule(static)
     for (int i = 0; i < count; i++) {
-        const Product part = part_at(args, grid, i);
-        Job *job = (Job *)(scratch + i * share);
-        Task task = KERNEL(matmul_task)(&part, (float *)(job + 1));
-        KERNEL(matmul_work)(&task, job, (float *)(job + 1));
+        Job *job = job_at(scratch, share, i);
+        KERNEL(matmul_work)(&job->task, job, (float *)(job + 1));
         for (int step = 1; step < count && step <= NEIGHBOURS; step++)
-            while (job_take((Job *)(scratch + (i + step) % count * share), job, &task))
-                KERNEL(matmul_work)(&task, job, (float *)(job + 1));
+            while (job_take(job_at(scratch, share, (i + step) % count), job))
+                KERNEL(matmul_work)(&job->task, job, (float *)(job + 1));
     }
     for (int i = 0; i < count; i++)
-        omp_destroy_lock(&((Job *)(scratch + i * share))->lock);
+        omp_destroy_lock(&job_at(scratch, share, i)->lock);
 }
 
 /* An element's terms are added in one order, whichever threads do it: so they change no bit. */

@@ -15,7 +15,8 @@ typedef struct {
     int64_t block, blocks, first, row, end;
 } Task;
 
-/* A thread's task, where other threads can shorten it. */
+/* A thread's task, where other threads can shorten it. They write only `end`, so the owner reads
+ * the rest without the lock. */
 typedef struct {
     _Alignas(2 * CACHE_LINE) omp_lock_t lock;
     Task task;
@@ -40,21 +41,18 @@ INLINE int64_t job_advance(Job *job, int64_t block, int64_t row, int64_t end) {
 
 /* Moves up to half of what is left from one job to another, unless it is too little to repay
  * packing b again. */
-INLINE bool job_take(Job *from, Job *to, Task *taken) {
+INLINE bool job_take(Job *from, Job *to) {
     omp_set_lock(&from->lock);
-    Task *task = &from->task;
+    Task *task = &from->task, taken = *task;
     int64_t blocks = task->blocks - task->block;
     int64_t half = (blocks * (task->end - task->first) - (task->row - task->first)) / blocks / 2;
     int64_t cut = max64(round_up(task->end - half, STRIP_ROWS), task->row);
     bool repays = task->end - cut >= STRIP_ROWS;
-    if (repays) {
-        *taken = *task;
-        task->end = taken->first = taken->row = cut;
-    }
+    if (repays) task->end = taken.first = taken.row = cut;
     omp_unset_lock(&from->lock);
     if (!repays) return false;
     omp_set_lock(&to->lock);
-    to->task = *taken;
+    to->task = taken;
     omp_unset_lock(&to->lock);
     return true;
 }

@@ -18,10 +18,9 @@ INLINE Vec load_words(const Factor *x, int64_t line, int64_t word) {
 /* One word of each of up to LANES adjacent lines. */
 INLINE Vec zip_words(const uint16_t *even, int64_t depth_stride, int64_t count, bool has_odd) {
     __mmask16 lines = (__mmask16)first_lanes(count);
-    VecBits low = (VecBits)_mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(lines, even));
-    if (!has_odd) return (Vec)low;
-    __m256i odd = _mm256_maskz_loadu_epi16(lines, even + depth_stride);
-    return (Vec)(low | (VecBits)_mm512_cvtepu16_epi32(odd) << 16);
+    VecHalf low = (VecHalf)_mm256_maskz_loadu_epi16(lines, even), high = {0};
+    if (has_odd) high = (VecHalf)_mm256_maskz_loadu_epi16(lines, even + depth_stride);
+    return vec_pair(low, high);
 }
 
 /* One word of each of `width` lines, all of which are there, and have both halves of it. */
