@@ -6,6 +6,7 @@
 
 enum { FEW_QUERIES = 2 }; /* so few do not repay copying the keys */
 enum { KEYS_AHEAD = 4 };
+enum { KEY_COST = 16 }; /* reading a key from memory takes as long as so many queries' work on it */
 
 typedef struct {
     float *keys, *values, *bias, *rows, *columns, *scores, *largest, *sums, *factors;
@@ -171,7 +172,8 @@ KernelError KERNEL(attention)(Stream stream, const AttentionArgs *args) {
     (void)stream;
     KernelError error = attention_check(args);
     if (error) return error;
-    int threads = cpu_threads_for(args->q.rows * args->q.cols / 4 * args->keys.longest);
+    int64_t rows = max64(args->q.rows, KEY_COST);
+    int threads = cpu_threads_for(rows * args->q.cols / 4 * args->keys.longest);
     int64_t share = round_up(buffer_floats(args), 1024);
     float *scratch = cpu_scratch(threads * share * sizeof *scratch);
     if (!scratch) return "out of memory for attention's working space";

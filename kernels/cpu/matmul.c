@@ -10,6 +10,8 @@
 
 enum {
     STREAMED_ROWS = 8,
+    HALVED_DEPTH = 128,
+    HALVED_COLS = 4096,
     ONEDNN_WORK = 1 << 20, /* multiply-adds; fewer do not repay a call to the library */
     /* What bringing in a row of a or a column of b costs, in elements of c. */
     ROW_COST = 8,
@@ -129,32 +131,90 @@ static void multiply_as_team(const MatmulArgs *args, const Grid *grid, int count
         omp_destroy_lock(&job_at(scratch, share, i)->lock);
 }
 
-/* An element's terms are added in one order, whichever threads do it: so they change no bit. */
-static KernelError multiply_in_parts(const MatmulArgs *args) {
+/* How a batch of products is shared among threads. */
+typedef struct {
+    const Method *method;
+    int threads;
+    Grid grid;
+    int64_t parts, share; /* share: each thread's floats of scratch */
+} Plan;
+
+static Plan plan_parts(const MatmulArgs *args) {
     const Product first = product_at(args, 0);
-    const Method *method =
-        first.c.rows <= STREAMED_ROWS ? &KERNEL(matmul_streamed) : &KERNEL(matmul_blocked);
     int64_t batch = args->c.shape[0];
     int threads = cpu_threads_for(batch * max64(first.c.rows, STREAMED_ROWS) * first.c.cols /
                                   LANES * (first.a.depth / 2 + 1));
     bool whole_products = batch % threads == 0 || batch >= 8 * (int64_t)threads;
-    Grid grid = plan_grid(&first.c, whole_products ? 1 : threads);
-    int64_t parts = batch * grid.down * grid.across;
+    int64_t each = threads % batch == 0 ? threads / batch : threads;
+    Plan plan = {.threads = threads, .grid = plan_grid(&first.c, whole_products ? 1 : each)};
+    plan.method =
+        first.c.rows <= STREAMED_ROWS ? &KERNEL(matmul_streamed) : &KERNEL(matmul_blocked);
+    plan.parts = batch * plan.grid.down * plan.grid.across;
+    Product largest = product_part(&first, 0, plan.grid.rows, 0, plan.grid.cols);
+    plan.share = round_up(plan.method->scratch_size(&largest) + JOB_FLOATS, CACHE_LINE);
+    return plan;
+}
 
-    Product largest = product_part(&first, 0, grid.rows, 0, grid.cols);
-    int64_t share = round_up(method->scratch_size(&largest) + JOB_FLOATS, CACHE_LINE);
-    float *scratch = cpu_scratch(threads * share * sizeof(float));
-    if (!scratch) return "out of memory for a matrix product's working space";
+/* An element's terms are added in one order, whichever threads do it: so they change no bit. */
+static void multiply_parts(const MatmulArgs *args, const Plan *plan, float *scratch) {
+    if (plan->method == &KERNEL(matmul_blocked) && plan->parts > 1 &&
+        plan->parts <= plan->threads) {
+        multiply_as_team(args, &plan->grid, (int)plan->parts, scratch, plan->share);
+        return;
+    }
+#pragma omp parallel for num_threads(plan->threads) schedule(static)
+    for (int64_t i = 0; i < plan->parts; i++) {
+        const Product part = part_at(args, &plan->grid, i);
+        plan->method->multiply(&part, scratch + omp_get_thread_num() * plan->share);
+    }
+}
 
-    if (method == &KERNEL(matmul_blocked) && parts > 1 && parts <= threads) {
-        multiply_as_team(args, &grid, (int)parts, scratch, share);
-        return NULL;
-    }
-#pragma omp parallel for num_threads(threads) schedule(static)
-    for (int64_t i = 0; i < parts; i++) {
-        const Product part = part_at(args, &grid, i);
-        method->multiply(&part, scratch + omp_get_thread_num() * share);
-    }
+static const char *const NO_SCRATCH = "out of memory for a matrix product's working space";
+
+/* Threads that each stream a piece of the same short rows of b also fetch each other's pieces, and
+ * lose a tenth of the memory's rate. Such a product is cut in depth first, for any threads. */
+static bool suits_halves(const MatmulArgs *args) {
+    const int64_t *b = args->b.shape;
+    return args->c.shape[0] == 1 && args->c.shape[1] <= STREAMED_ROWS && args->b.stride[1] != 1 &&
+           b[1] % 2 == 0 && b[1] >= HALVED_DEPTH && b[2] <= HALVED_COLS;
+}
+
+static View halves_of(View x, int depth) {
+    x.shape[0] = 2;
+    x.shape[depth] /= 2;
+    x.stride[0] = x.shape[depth] * x.stride[depth];
+    return x;
+}
+
+static KernelError multiply_in_halves(const MatmulArgs *args) {
+    const Product whole = product_at(args, 0);
+    int64_t stride = round_up(whole.c.cols, CACHE_LINE), size = whole.c.rows * stride;
+    MatmulArgs halves = {.a = halves_of(args->a, 2),
+                         .b = halves_of(args->b, 1),
+                         .c = {.dtype = DTYPE_F32,
+                               .rank = 3,
+                               .shape = {2, whole.c.rows, whole.c.cols},
+                               .stride = {size, stride, 1}},
+                         .alpha = args->alpha,
+                         .activation = MAP_COPY};
+    const Plan plan = plan_parts(&halves);
+    float *sums = cpu_scratch((2 * size + plan.threads * plan.share) * sizeof(float));
+    if (!sums) return NO_SCRATCH;
+    halves.c.data = sums;
+    multiply_parts(&halves, &plan, sums + 2 * size);
+    for (int64_t i = 0; i < whole.c.rows; i++)
+        for (float *sum = sums + i * stride, *end = sum + whole.c.cols; sum < end; sum += LANES)
+            vec_store(sum, vec_load(sum) + vec_load(sum + size));
+    KERNEL(matmul_finish)(&whole, sums, stride);
+    return NULL;
+}
+
+static KernelError multiply_in_parts(const MatmulArgs *args) {
+    if (suits_halves(args)) return multiply_in_halves(args);
+    const Plan plan = plan_parts(args);
+    float *scratch = cpu_scratch(plan.threads * plan.share * sizeof(float));
+    if (!scratch) return NO_SCRATCH;
+    multiply_parts(args, &plan, scratch);
     return NULL;
 }
 

@@ -231,6 +231,15 @@ local function declare_products(method)
     end
   end)
 
+  it("multiplies a few deep rows, as in decoding", function()
+    local random = support.generator(5)
+    for _ = 1, 24 do
+      local m, k, n = random:integer(1, 8), random:integer(126, 150), random:integer(1, 140)
+      check(random_case(random, m, k, n))
+    end
+    check({ 1, 132, 300, threads = 4, dtype = "bf16", bias = true })
+  end)
+
   it("passes NaN and infinity on, even when multiplied by zero", function()
     for _, m in ipairs({ 1, 12 }) do
       local a = core.expand(core.reshape(core.from_list({ 0, 1 }, "f32"), { 1, 2 }), { m, 2 })
