@@ -177,9 +177,8 @@ KernelError KERNEL(attention)(Stream stream, const AttentionArgs *args) {
     int64_t share = round_up(buffer_floats(args), 1024);
     float *scratch = cpu_scratch(threads * share * sizeof *scratch);
     if (!scratch) return "out of memory for attention's working space";
-#pragma omp parallel for num_threads(threads) schedule(static)
-    for (int64_t i = 0; i < args->sequences * args->kv_heads; i++)
-        attend(args, i / args->kv_heads, i % args->kv_heads,
-               cut_buffers(args, scratch + omp_get_thread_num() * share));
+    CPU_FOR(threads, i, args->sequences * args->kv_heads,
+            attend(args, i / args->kv_heads, i % args->kv_heads,
+                   cut_buffers(args, scratch + omp_get_thread_num() * share)));
     return NULL;
 }

@@ -43,11 +43,8 @@ KernelError KERNEL(gather)(Stream stream, const IndexArgs *args) {
     (void)stream;
     KernelError error = check_indices(args);
     if (error || picked_count(args) == 0) return error;
-#pragma omp parallel for collapse(2) num_threads(cpu_threads_for(picked_count(args)))              \
-    schedule(static)
-    for (int64_t o = 0; o < args->axis.outer; o++)
-        for (int64_t i = 0; i < args->count; i++)
-            gather_row(args, o, i);
+    CPU_FOR(cpu_threads_for(picked_count(args)), i, args->axis.outer * args->count,
+            gather_row(args, i / args->count, i % args->count));
     return NULL;
 }
 
@@ -65,7 +62,8 @@ static void add_element(Array table, int64_t to, Array picked, int64_t from) {
         write_integer(table, to, wrapping_add(read_integer(table, to), read_integer(picked, from)));
 }
 
-static void scatter_columns(const IndexArgs *args, int64_t o, int64_t first, int64_t end) {
+static void scatter_columns(const IndexArgs *args, int64_t o, int64_t first, int64_t width) {
+    int64_t end = min64(first + width, args->axis.inner);
     for (int64_t i = 0; i < args->count; i++) {
         int64_t at = (o * args->count + i) * args->axis.inner;
         if (args->per_slice && dtype_is_float(args->picked.dtype)) {
@@ -87,9 +85,8 @@ KernelError KERNEL(scatter_add)(Stream stream, const IndexArgs *args) {
     Axis axis = args->axis;
     int threads = cpu_threads_for(picked_count(args));
     int64_t width = round_up(divide_up(axis.inner, divide_up(threads, axis.outer)), 32);
-#pragma omp parallel for collapse(2) num_threads(threads) schedule(static)
-    for (int64_t o = 0; o < axis.outer; o++)
-        for (int64_t first = 0; first < axis.inner; first += width)
-            scatter_columns(args, o, first, min64(first + width, axis.inner));
+    int64_t across = divide_up(axis.inner, width);
+    CPU_FOR(threads, i, axis.outer * across,
+            scatter_columns(args, i / across, i % across * width, width));
     return NULL;
 }

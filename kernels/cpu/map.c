@@ -150,13 +150,8 @@ KernelError KERNEL(map)(Stream stream, const MapArgs *args) {
     if (count == 0) return NULL;
     Walk walk = plan_walk(args);
     int threads = cpu_threads_for(count);
-    if (threads == 1) { /* even an idle parallel region costs more than a small map */
-        map_range(args, &walk, 0, count);
-        return NULL;
-    }
     int64_t share = round_up(divide_up(count, threads), 64);
-#pragma omp parallel for num_threads(threads) schedule(static)
-    for (int64_t first = 0; first < count; first += share)
-        map_range(args, &walk, first, min64(first + share, count));
+    CPU_FOR(threads, i, divide_up(count, share),
+            map_range(args, &walk, i * share, min64((i + 1) * share, count)));
     return NULL;
 }

@@ -36,16 +36,17 @@ INLINE void norm_row(NormArgs args, int64_t row, DType x_type, DType y_type) {
     args.inv_std[row] = inv_std;
 }
 
+static void forward_row(const NormArgs *args, int64_t row) {
+    if (args->x.dtype == DTYPE_F32 && args->y.dtype == DTYPE_F32)
+        norm_row(*args, row, DTYPE_F32, DTYPE_F32);
+    else
+        norm_row(*args, row, args->x.dtype, args->y.dtype);
+}
+
 KernelError KERNEL(norm)(Stream stream, const NormArgs *args) {
     (void)stream;
-    bool all_f32 = args->x.dtype == DTYPE_F32 && args->y.dtype == DTYPE_F32;
-#pragma omp parallel for num_threads(cpu_threads_for(args->x.rows * args->x.cols))
-    for (int64_t row = 0; row < args->x.rows; row++) {
-        if (all_f32)
-            norm_row(*args, row, DTYPE_F32, DTYPE_F32);
-        else
-            norm_row(*args, row, args->x.dtype, args->y.dtype);
-    }
+    CPU_FOR(cpu_threads_for(args->x.rows * args->x.cols), row, args->x.rows,
+            forward_row(args, row));
     return NULL;
 }
 

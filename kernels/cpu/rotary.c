@@ -26,8 +26,6 @@ static void turn_row(RotaryArgs args, int64_t row) {
 
 KernelError KERNEL(rotary)(Stream stream, const RotaryArgs *args) {
     (void)stream;
-#pragma omp parallel for num_threads(cpu_threads_for(args->x.rows * args->x.cols))
-    for (int64_t row = 0; row < args->x.rows; row++)
-        turn_row(*args, row);
+    CPU_FOR(cpu_threads_for(args->x.rows * args->x.cols), row, args->x.rows, turn_row(*args, row));
     return NULL;
 }

@@ -17,6 +17,22 @@ void *cpu_scratch(size_t bytes);
 /* The threads to use on `work` simple operations: one, where waking more would cost more. */
 int cpu_threads_for(int64_t work);
 
+/* Does `statement` for each i below `count`, in equal shares. A single thread opens no parallel
+ * region, which costs a system call. */
+#define CPU_FOR(threads, i, count, statement)                                                      \
+    do {                                                                                           \
+        const int team = (threads);                                                                \
+        const int64_t items = (count);                                                             \
+        if (team == 1) {                                                                           \
+            for (int64_t i = 0; i < items; i++)                                                    \
+                statement;                                                                         \
+            break;                                                                                 \
+        }                                                                                          \
+        _Pragma("omp parallel for num_threads(team) schedule(static)") for (int64_t i = 0;         \
+                                                                            i < items; i++)        \
+            statement;                                                                             \
+    } while (0)
+
 /* Formats a kernel's error. Call it outside parallel regions. */
 KernelError cpu_error(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
