@@ -20,7 +20,7 @@ local STEPS = { char = 21 } -- in a turn; the others get one
 -- 6 FLOPs a weight a token, and attention without its masked part.
 local GFLOP = { char = 3.8, cot = 113, t5 = 384, gpt2 = 774, ["gpt2-long"] = 817 }
 local PEER, BUILD = host.root .. "/scripts/peer/", fs.split(host.executable)
-local LIMITS = BUILD .. "/limits"
+local THREADS = opt.threads or lt.machine.status().threads
 -- torch.compile crashes on code that it cached for another instruction set.
 local AVX2 = "LUATRAIN_ISA=avx2 ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2 "
   .. ("MKL_ENABLE_INSTRUCTIONS=AVX2 TORCHINDUCTOR_CACHE_DIR=%s "):format(
@@ -32,10 +32,10 @@ local AVX2 = "LUATRAIN_ISA=avx2 ATEN_CPU_CAPABILITY=avx2 ONEDNN_MAX_CPU_ISA=AVX2
 ---@param words string[]
 ---@return { first: table, take_turn: (fun(): table), stop: fun() }
 local function start(words)
-  local threads, path = opt.threads or lt.machine.status().threads, os.tmpname()
+  local path = os.tmpname()
   local line = ("%sOMP_NUM_THREADS=%d %s"):format(
     opt.avx2 and AVX2 or "",
-    threads,
+    THREADS,
     shell.line(words)
   )
   assert(os.remove(path) and shell.run(shell.line({ "mkfifo", path })))
@@ -58,12 +58,7 @@ local function start(words)
   }
 end
 
----@return table
-local function measure_limits()
-  local program = start({ LIMITS })
-  program.stop()
-  return program.first
-end
+local measure_limits = dofile(PEER .. "limits.lua")(THREADS, opt.avx2)
 
 local function median(turns, field)
   local values = {}
@@ -121,11 +116,6 @@ local function compare(workload, dtype)
     table.concat(starts, " / ")
   )
 end
-
-local flags = "cc -O2 -fopenmp -ffp-contract=fast "
-  .. (opt.avx2 and "-mavx2 -mfma " or "-march=native ")
-local built, problem = shell.run(flags .. shell.line({ PEER .. "limits.c", "-o", LIMITS }))
-if not built then lt.fail("%s", problem) end
 
 print(("Each cell has luatrain / eager%s.\n"):format(opt.compile and " / compiled" or ""))
 print(

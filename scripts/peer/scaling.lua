@@ -1,6 +1,7 @@
 -- Measures how time and memory change with the batch, the threads and the length, and how fast
--- decoding reads its weights. Give --model a GPT-2 124M; scripts/compare measures the memory's rate.
+-- decoding reads its weights. Give --model a GPT-2 124M.
 local GPT2 = require("luatrain.models.gpt2")
+local host = require("luatrain.host")
 local lt = require("luatrain")
 
 local opt =
@@ -28,6 +29,11 @@ local function passes(samples, threads)
   return lt.machine.clock() - start
 end
 
+local function median(values)
+  table.sort(values)
+  return values[math.ceil(#values / 2)]
+end
+
 ---@return number ratio of their time to that of 4 samples on all threads, just before and after
 local function slowdown(samples, threads)
   local ratios = {}
@@ -35,8 +41,7 @@ local function slowdown(samples, threads)
     local before, time = lt.scope(passes, 4, THREADS), lt.scope(passes, samples, threads)
     ratios[i] = 2 * time / (before + lt.scope(passes, 4, THREADS))
   end
-  table.sort(ratios)
-  return ratios[5]
+  return median(ratios)
 end
 
 print(("ten times the batch takes %.1f times as long"):format(slowdown(40, THREADS)))
@@ -52,13 +57,16 @@ for _, length in ipairs({ 1024, 2048, 4096, 8192 }) do
   end)
 end
 
-local decoder, rates = lt.pretrained.load(opt.model), {}
-for i = 1, 5 do
-  local start = lt.machine.clock()
-  local ids = lt.generate(decoder, { { 464 } }, { max_tokens = 64, temperature = 0 })[1]
-  rates[i] = #ids / (lt.machine.clock() - start)
-end
-table.sort(rates)
+lt.machine.use({ threads = THREADS })
+local measure_limits = dofile(host.root .. "/scripts/peer/limits.lua")(THREADS)
+local decoder, rates, shares = lt.pretrained.load(opt.model), {}, {}
 local bytes = (decoder:count() - decoder.wpe:count())
   * (lt.machine.status().dtype == "f32" and 4 or 2)
-print(("decoding: %.0f tokens/s, or %.1f GB/s of weights"):format(rates[3], rates[3] * bytes / 1e9))
+for i = 1, 15 do
+  local memory, start = measure_limits().memory * 1e9, lt.machine.clock()
+  local ids = lt.generate(decoder, { { 464 } }, { max_tokens = 64, temperature = 0 })[1]
+  rates[i] = #ids / (lt.machine.clock() - start)
+  shares[i] = 100 * rates[i] * bytes / memory
+end
+local format = "decoding gives %.0f tokens/s, and reads its weights at %.0f%% of the memory's rate"
+print(format:format(median(rates), median(shares)))
