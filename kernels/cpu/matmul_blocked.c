@@ -6,15 +6,16 @@
 #include "kernels/cpu/matmul_job.h"
 
 enum {
-    BLOCK_DEPTH = HAS_PAIRS ? 384 : 256,
-    LATE_ROWS =
-        192, /* the next block is fetched during these last rows, or it would not stay in L2 */
-    /* Of b: at most half the L2 of such processors. */
-    BLOCK_FLOATS = (LANES == 16 && !HAS_PAIRS ? 512 : 256) * BLOCK_DEPTH,
+    /* The next block is fetched during these last rows, or it would not stay in L2. */
+    LATE_ROWS = 192,
+    /* The most that any block has. */
+    BLOCK_DEPTH = HAS_PAIRS ? 768 : 384,
+    BLOCK_FLOATS = 384 * 384,
     BLOCK_COLS = 512,
     BLOCK_ROWS = 1536, /* bounds the sums that wait for the next depths */
     PADDING = 16, /* floats after a panel: takes the packers' excess, and staggers cache sets */
-    STRIP_FLOATS = BLOCK_DEPTH * STRIP_ROWS + PADDING,
+    STRIP_STRIDE = BLOCK_DEPTH + PADDING,
+    STRIP_FLOATS = STRIP_STRIDE * STRIP_ROWS,
     PACKED_FLOATS = BLOCK_FLOATS + BLOCK_COLS / TILE_COLS * PADDING,
     /* The most cache lines of a tile, a strip and a block. Each run may straddle two more. */
     TILE_LINES = TILE_ROWS * (TILE_COLS * 4 / CACHE_LINE + 2),
@@ -156,16 +157,16 @@ INLINE void prepare_strip(const Factor *a, float *buffer, Tile *tile) {
     bool whole_pairs = tile->paired && a->depth % 2 == 0 && a->line_stride % 2 == 0 &&
                        (uintptr_t)a->data % sizeof(float) == 0;
     tile->a = buffer;
-    tile->a_row_stride = BLOCK_DEPTH;
+    tile->a_row_stride = STRIP_STRIDE;
     tile->a_depth_stride = 1;
     if (a->depth_stride != 1 && TURNS_STRIPS) {
-        KERNEL(pack_turned_lines)(a, buffer, BLOCK_DEPTH);
+        KERNEL(pack_turned_lines)(a, buffer, STRIP_STRIDE);
     } else if (a->depth_stride != 1) {
         PACK(row_panels, a, buffer, STRIP_FLOATS);
         tile->a_row_stride = 1;
         tile->a_depth_stride = STRIP_ROWS;
     } else if (a->dtype != DTYPE_F32 && !whole_pairs) {
-        PACK(lines, a, buffer, BLOCK_DEPTH);
+        PACK(lines, a, buffer, STRIP_STRIDE);
     } else {
         tile->a = a->data;
         tile->a_row_stride = tile->paired ? a->line_stride / 2 : a->line_stride;
@@ -222,13 +223,25 @@ typedef struct {
     int64_t down, across, deep; /* how many */
 } Blocking;
 
-/* The depth of a block, which alone decides the rounding, depends on k alone. */
+typedef struct {
+    int64_t depth, cols;
+} Extent;
+
+/* A packed block of b, in floats. It takes about half of L2. Deeper blocks spend less on each
+ * tile's start and end, and wider ones read a less often. */
+static Extent full_block(int64_t packing) {
+    if (HAS_PAIRS) return packing == 2 ? (Extent){384, 256} : (Extent){768, 192};
+    return cpu_second_cache() >= 1 << 20 ? (Extent){384, 384} : (Extent){256, 256};
+}
+
+/* The depth of a block, which alone decides the rounding, depends on neither m nor n. */
 static Blocking plan_blocks(const Product *product) {
     int64_t k = max64(product->a.depth, 1), packing = packing_of(&product->a);
-    Blocking plan = {.depth = even_piece(k, BLOCK_DEPTH * packing, PADDING * packing)};
+    const Extent full = full_block(packing);
+    Blocking plan = {.depth = even_piece(k, full.depth * packing, PADDING * packing)};
+    int64_t widest = min64(full.depth * full.cols * packing / plan.depth, BLOCK_COLS);
     plan.rows = even_piece(product->c.rows, BLOCK_ROWS, STRIP_ROWS);
-    plan.cols = even_piece(product->c.cols, min64(BLOCK_FLOATS * packing / plan.depth, BLOCK_COLS),
-                           TILE_COLS);
+    plan.cols = even_piece(product->c.cols, widest, TILE_COLS);
     plan.down = divide_up(product->c.rows, plan.rows);
     plan.across = divide_up(product->c.cols, plan.cols);
     plan.deep = divide_up(k, plan.depth);
@@ -247,7 +260,7 @@ static Block block_at(const Product *product, const Blocking *plan, int64_t inde
 }
 
 static int64_t scratch_size(const Product *product) {
-    int64_t rows = product->a.depth > BLOCK_DEPTH ? min64(product->c.rows, BLOCK_ROWS) : TILE_ROWS;
+    int64_t rows = plan_blocks(product).deep > 1 ? min64(product->c.rows, BLOCK_ROWS) : TILE_ROWS;
     return SUMS_START + (sums_in_place(product) ? 0 : rows * BLOCK_COLS);
 }
 

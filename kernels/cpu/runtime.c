@@ -62,6 +62,18 @@ int cpu_threads_for(int64_t work) {
     return work < PARALLEL_WORK ? 1 : omp_get_max_threads();
 }
 
+static int64_t second_cache;
+
+/* Asked once: a virtual machine takes microseconds to answer. */
+__attribute__((constructor)) static void find_second_cache(void) {
+    long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+    second_cache = bytes > 0 ? bytes : 0;
+}
+
+int64_t cpu_second_cache(void) {
+    return second_cache;
+}
+
 KernelError cpu_error(const char *format, ...) {
     static char message[256];
     va_list arguments;

@@ -17,6 +17,9 @@ void *cpu_scratch(size_t bytes);
 /* The threads to use on `work` simple operations: one, where waking more would cost more. */
 int cpu_threads_for(int64_t work);
 
+/* The bytes of a core's L2 cache, or 0 if they are unknown. */
+int64_t cpu_second_cache(void);
+
 /* Does `statement` for each i below `count`, in equal shares. A single thread opens no parallel
  * region, which costs a system call. */
 #define CPU_FOR(threads, i, count, statement)                                                      \

@@ -176,7 +176,7 @@ local function declare_products(method)
   end)
 
   it("applies each epilogue, at one range of depth and at several", function()
-    for _, size in ipairs({ { 3, 20, 21 }, { 13, 20, 21 }, { 13, 530, 21 }, { 64, 20, 21 } }) do
+    for _, size in ipairs({ { 3, 20, 21 }, { 13, 20, 21 }, { 13, 790, 21 }, { 64, 20, 21 } }) do
       local m, k, n = unpack(size)
       for _, dtype in ipairs({ "f32", "bf16" }) do
         check({ m, k, n, dtype = dtype, bias = true, alpha = 0.25 })
@@ -223,7 +223,7 @@ local function declare_products(method)
 
   it("crosses the edges of blocks", function()
     local random = support.generator(3)
-    local sizes = { { 1601, 3, 9 }, { 9, 5, 1100 }, { 53, 1030, 5 }, { 10, 260, 300 } }
+    local sizes = { { 1601, 3, 9 }, { 9, 5, 1100 }, { 53, 1030, 5 }, { 10, 780, 520 } }
     for _, size in ipairs({ { 2, 9, 4200 }, { 128, 192, 70 }, unpack(sizes) }) do
       for _ = 1, 3 do
         check(random_case(random, unpack(size)))
@@ -278,9 +278,9 @@ describe("the matrix product's kernel", function()
         return core.random(core.empty({ ... }, "f32"), key, 0, true, 0, 1):to(dtype)
       end
       for _, case in ipairs({
-        { 3300, 400, 16, dtype = "f32", threads = 2, activation = "gelu" },
+        { 3300, 780, 16, dtype = "f32", threads = 2, activation = "gelu" },
         { 700, 800, 32, dtype = "bf16", threads = 5 },
-        { 700, 400, 32, dtype = "f32", threads = 5, accumulate = true, flip_a = true },
+        { 700, 780, 32, dtype = "f32", threads = 5, accumulate = true, flip_a = true },
         { 1500, 40, 80, dtype = "f32", threads = 7, activation = "relu" },
       }) do
         local m, k, n = unpack(case)
