@@ -33,19 +33,32 @@ static Buffers cut_buffers(const AttentionArgs *args, float *scratch) {
     return buffers;
 }
 
-/* Turns a vector of queries' scores into weights, and says how much their earlier ones shrink. */
-static void weigh(const Tile *tile, int64_t lane, const Masks *masks, Buffers at) {
-    const Range keys = keys_kept(tile, lane);
+/* Turns a vector of queries' products into scores, and returns the largest of them and `before`. */
+INLINE Vec finish_scores(const Tile *tile, int64_t lane, Range keys, Buffers at, Vec before) {
+    float *scores = at.scores + (keys.first - tile->keys.first) * TILE_QUERIES + lane;
+    Vec largest[GROUP] = {before, before, before, before};
+    if (is_bare(tile, lane, keys)) {
+        for (int64_t key = keys.first; key < keys.end; key += GROUP)
+            for (int i = 0; i < GROUP; i++, scores += TILE_QUERIES)
+                largest[i] = vec_max(vec_load(scores), largest[i]);
+        return vec_max(vec_max(largest[0], largest[1]), vec_max(largest[2], largest[3]));
+    }
     const Sight sight = sight_of(tile, lane, at.bias);
-    const int64_t first = tile->keys.first;
-    bool drops = tile->head->args->dropout.p > 0, paired = is_paired(tile->head);
-    Vec before = vec_load(at.largest + lane), largest = before, sum = {0};
-    for (int64_t key = keys.first; key < keys.end; key++) {
-        float *scores = at.scores + (key - first) * TILE_QUERIES + lane;
+    for (int64_t key = keys.first; key < keys.end; key++, scores += TILE_QUERIES) {
         Vec masked = masked_scores(&sight, key, vec_load(scores));
-        largest = vec_max(masked, largest);
+        before = vec_max(masked, before);
         vec_store(scores, masked);
     }
+    return before;
+}
+
+/* Turns a vector of queries' products into weights, and says how much their earlier ones shrink. */
+static void weigh(const Tile *tile, int64_t lane, const Masks *masks, Buffers at) {
+    const Range keys = keys_kept(tile, lane);
+    const int64_t first = tile->keys.first;
+    bool drops = tile->head->args->dropout.p > 0, paired = is_paired(tile->head);
+    Vec before = vec_load(at.largest + lane), sum = {0};
+    Vec largest = keys.end > keys.first ? finish_scores(tile, lane, keys, at, before) : before;
     for (int64_t key = keys.first; key < keys.end; key += 2) {
         float *scores = at.scores + (key - first) * TILE_QUERIES + lane;
         Vec even = vec_exp(vec_load(scores) - largest);
@@ -151,9 +164,7 @@ static void attend_query(const Head *head, int64_t index, int64_t query, Buffers
 
 static void attend(const AttentionArgs *args, int64_t sequence, int64_t index, Buffers at) {
     int64_t sharing = args->heads / args->kv_heads;
-    const Matrix *by_query[] = {&args->out, &args->q}, *by_key[] = {&args->v, &args->k};
-    Ahead ahead = attention_ahead(args, sequence * args->kv_heads + index, by_query, by_key, 2);
-    Head head = head_at(args, sequence, index * sharing, &ahead);
+    Head head = head_at(args, sequence, index * sharing);
     bool few = head.queries <= FEW_QUERIES && args->dropout.p == 0;
     if (!few) {
         attention_load_scored(&head, &args->k, index, at.keys);

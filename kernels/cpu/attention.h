@@ -15,6 +15,7 @@ enum {
     TILE_KEYS = 64,
     TILE_QUERIES = LANES == 8 ? 48 : 64,
     TILE_FLOATS = TILE_KEYS * TILE_QUERIES,
+    ROWS_AHEAD = 12,
     GROUP = 4, /* rows of a small product that are summed together; buffers are padded to it */
     BIAS_MARGIN = TILE_QUERIES + GROUP, /* what padded queries and keys read beyond the bias */
 };
@@ -23,23 +24,12 @@ typedef struct {
     int64_t first, end;
 } Range;
 
-/* The rows of the thread's next head, which are fetched a few at a time while this one is worked
- * on. Each is a short piece of a long row, so the processor cannot foresee them. */
-typedef struct {
-    struct {
-        const char *row;
-        int64_t stride, left;
-    } matrices[8];
-    int64_t count, bytes, pace;
-} Ahead;
-
 /* One sequence, seen by one query head. */
 typedef struct {
     const AttentionArgs *args;
     int64_t head, width; /* width: head_size in whole vectors */
     int64_t query_start, queries, key_start, keys;
     bool paired; /* the products take pairs of bf16; otherwise all is widened to f32 */
-    Ahead *ahead;
 } Head;
 
 /* The queries and keys of one tile, counted within their sequence. */
@@ -56,7 +46,6 @@ typedef struct {
 
 /* Each instruction set has its own. */
 #define attention_check KERNEL(attention_check)
-#define attention_ahead KERNEL(attention_ahead)
 #define attention_columns KERNEL(attention_columns)
 #define attention_load KERNEL(attention_load)
 #define attention_load_scored KERNEL(attention_load_scored)
@@ -88,10 +77,6 @@ void attention_load_scored(const Head *head, const Matrix *from, int64_t index, 
 /* Some queries' rows of a matrix, as attention_score takes `columns`. */
 void attention_columns(const Head *head, const Matrix *from, Range queries, float *to);
 
-/* Plans to fetch the key head after this one, from matrices with a row for each query or key. */
-Ahead attention_ahead(const AttentionArgs *args, int64_t item, const Matrix *const by_query[],
-                      const Matrix *const by_key[], int64_t count);
-
 /* The head's bias backwards, so that it runs along the queries, between margins of zeros. */
 void attention_reverse_bias(const Head *head, float *to);
 
@@ -111,9 +96,8 @@ void attention_sum_keys(const Tile *tile, const float *weights, const float *by_
 void attention_sum_queries(const Tile *tile, const float *weights, const float *by_query,
                            float *by_key);
 
-INLINE Head head_at(const AttentionArgs *args, int64_t sequence, int64_t head, Ahead *ahead) {
+INLINE Head head_at(const AttentionArgs *args, int64_t sequence, int64_t head) {
     return (Head){.args = args,
-                  .ahead = ahead,
                   .paired = HAS_PAIRS && args->q.dtype == DTYPE_BF16 &&
                             args->head_size % (2L * LANES) == 0,
                   .head = head,
@@ -122,6 +106,15 @@ INLINE Head head_at(const AttentionArgs *args, int64_t sequence, int64_t head, A
                   .queries = args->queries.lengths[sequence],
                   .key_start = args->keys.starts[sequence],
                   .keys = args->keys.lengths[sequence]};
+}
+
+/* Asks for a head's piece of a later row, which need not exist. The pieces are short and far apart,
+ * so the processor cannot foresee them. */
+INLINE void fetch_below(const Matrix *matrix, const void *piece, int64_t size) {
+    int64_t bytes = dtype_size(matrix->dtype);
+    uintptr_t later = (uintptr_t)piece + ROWS_AHEAD * matrix->stride * bytes;
+    for (int64_t at = 0; at < size * bytes; at += 64)
+        __builtin_prefetch((const void *)(later + at), 0, 2);
 }
 
 INLINE int64_t range_size(Range range) {
@@ -157,6 +150,15 @@ INLINE Range keys_kept(const Tile *tile, int64_t lane) {
     Range seen = keys_seen(tile->head, tile->queries.first + lane, LANES, tile->keys);
     if (seen.end <= seen.first) return (Range){0, 0};
     return (Range){seen.first / GROUP * GROUP, round_up(seen.end, GROUP)};
+}
+
+/* Whether a vector of queries' scores are just their products: with no bias, and none masked. */
+INLINE bool is_bare(const Tile *tile, int64_t lane, Range keys) {
+    const Head *head = tile->head;
+    int64_t position = position_of(head, tile->queries.first + lane);
+    return !head->args->bias && lane + LANES <= range_size(tile->queries) &&
+           keys.first >= position + LANES - 1 - reach_behind(head->args) &&
+           keys.end <= min64(head->keys, position + 1 + reach_ahead(head->args));
 }
 
 INLINE int64_t bias_count(const AttentionArgs *args) {

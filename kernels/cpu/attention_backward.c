@@ -45,7 +45,7 @@ INLINE void store_for_sum_queries(float *row, int64_t lane, Vec weights, bool pa
 
 /* From products to weights, and from the weights' gradients to the scores'. */
 INLINE void differentiate(const Tile *tile, int64_t lane, const Masks *masks, Buffers at,
-                          float *dbias) {
+                          float *dbias, bool bare) {
     const Range keys = keys_kept(tile, lane);
     const Sight sight = sight_of(tile, lane, at.bias);
     const int64_t first = tile->keys.first;
@@ -54,11 +54,11 @@ INLINE void differentiate(const Tile *tile, int64_t lane, const Masks *masks, Bu
     if (dbias) dbias += sight.bias - at.bias;
     for (int64_t key = keys.first; key < keys.end; key++) {
         int64_t row = (key - first) * TILE_QUERIES;
-        Vec scores = masked_scores(&sight, key, vec_load(at.weights + row + lane));
-        Vec weights = vec_exp(scores - log_sums);
+        Vec products = vec_load(at.weights + row + lane);
+        Vec weights = vec_exp((bare ? products : masked_scores(&sight, key, products)) - log_sums);
         Vec kept = drops ? weights * mask_factors(masks, lane, key) : weights;
         Vec dscores = kept * vec_load(at.dscores + row + lane) - weights * means;
-        dscores = vec_select(weights == 0.0F, vec_splat(0), dscores); /* a skipped product */
+        if (!bare) dscores = vec_select(weights == 0.0F, vec_splat(0), dscores); /* if skipped */
         store_for_sum_queries(at.weights + row, lane, kept, paired);
         store_for_sum_queries(at.dscores + row, lane, dscores, paired);
         if (paired && key % 2)
@@ -72,6 +72,7 @@ static float mean_of(const AttentionBackwardArgs *all, int64_t head, int64_t row
     int64_t size = all->forward.head_size, end = (head + 1) * size;
     const void *flow = matrix_row(&all->dout, row), *out = matrix_row(&all->forward.out, row);
     Vec sum = {0};
+    fetch_below(&all->forward.out, element_at(out, all->dout.dtype, head * size), size);
     for (int64_t d = head * size; d < end; d += LANES)
         sum +=
             vec_read(flow, all->dout.dtype, d, end, 0) * vec_read(out, all->dout.dtype, d, end, 0);
@@ -108,8 +109,12 @@ static void pass_block(const AttentionBackwardArgs *all, const Head *head, Range
         tile.keys = (Range){key, min64(key + TILE_KEYS, seen.end)};
         attention_score(&tile, at->scored_keys, at->query_columns, head->args->scale, at->weights);
         attention_score(&tile, at->values, at->flow_columns, 1, at->dscores);
-        for (int64_t lane = 0; lane < count; lane += LANES)
-            differentiate(&tile, lane, &masks, *at, dbias);
+        for (int64_t lane = 0; lane < count; lane += LANES) {
+            if (is_bare(&tile, lane, keys_kept(&tile, lane)))
+                differentiate(&tile, lane, &masks, *at, NULL, true);
+            else
+                differentiate(&tile, lane, &masks, *at, dbias, false);
+        }
         attention_sum_queries(&tile, at->weights, at->flows, at->dvalues);
         attention_sum_queries(&tile, at->dscores, at->queries, at->dkeys);
         attention_sum_keys(&tile, is_paired(head) ? at->key_pairs : at->dscores, at->keys,
@@ -122,10 +127,7 @@ static void pass_block(const AttentionBackwardArgs *all, const Head *head, Range
 static void pass(const AttentionBackwardArgs *all, int64_t sequence, int64_t index, Buffers at) {
     const AttentionArgs *args = &all->forward;
     int64_t sharing = args->heads / args->kv_heads;
-    const Matrix *by_query[] = {&all->dq, &args->out, &all->dout, &args->q};
-    const Matrix *by_key[] = {&all->dk, &all->dv, &args->v, &args->k};
-    Ahead ahead = attention_ahead(args, sequence * args->kv_heads + index, by_query, by_key, 4);
-    Head head = head_at(args, sequence, index * sharing, &ahead);
+    Head head = head_at(args, sequence, index * sharing);
     int64_t start = head.key_start, keys = head.keys, padded = round_up(keys, GROUP);
     attention_load_summed(&head, &args->k, index, start, keys, at.keys);
     if (is_paired(&head)) attention_load_scored(&head, &args->k, index, at.scored_keys);

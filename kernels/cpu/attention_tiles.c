@@ -44,6 +44,7 @@ void attention_load(const Head *head, const Matrix *from, int64_t index, int64_t
     int64_t size = head->args->head_size, width = head->width;
     for (int64_t row = 0; row < rows; row++) {
         const void *x = element_at(matrix_row(&source, first + row), source.dtype, index * size);
+        fetch_below(&source, x, size);
         for (int64_t d = 0; d < width; d += LANES)
             vec_store(to + row * width + d, scale * vec_read(x, source.dtype, d, size, 0));
     }
@@ -56,6 +57,7 @@ void attention_store(const Head *head, const Matrix *to, int64_t index, int64_t 
     int64_t size = head->args->head_size, width = head->width;
     for (int64_t row = 0; row < rows; row++) {
         void *y = element_at(matrix_row(&target, first + row), target.dtype, index * size);
+        fetch_below(&target, y, size);
         float factor = factors ? scale * factors[row] : scale;
         for (int64_t d = 0; d < width; d += LANES)
             vec_write(y, target.dtype, d, size, factor * vec_load(from + row * width + d));
@@ -71,6 +73,7 @@ void attention_load_scored(const Head *head, const Matrix *from, int64_t index, 
     for (int64_t row = 0; row < rows; row++) {
         const void *x =
             element_at(matrix_row(from, head->key_start + row), DTYPE_BF16, index * head->width);
+        fetch_below(from, x, head->width);
         for (int64_t d = 0; d < words; d += LANES)
             vec_store(to + row * words + d, vec_load_any(x, d));
     }
@@ -87,6 +90,8 @@ void attention_load_summed(const Head *head, const Matrix *from, int64_t index, 
     }
     for (int64_t row = 0; row < rows; row += 2, to += width) {
         const uint16_t *even = (const uint16_t *)matrix_row(&source, first + row) + index * width;
+        fetch_below(&source, even, width);
+        if (row + 1 < rows) fetch_below(&source, even + source.stride, width);
         for (int64_t d = 0; d < width; d += LANES) {
             VecHalf odd = row + 1 < rows ? vec_load_halves(even + source.stride + d) : (VecHalf){0};
             vec_store(to + d, vec_pair(vec_load_halves(even + d), odd));
@@ -125,39 +130,6 @@ void attention_columns(const Head *head, const Matrix *from, Range queries, floa
         transpose_rows(rows, DTYPE_F32, false, to);
     else
         transpose_rows(rows, DTYPE_BF16, false, to);
-}
-
-Ahead attention_ahead(const AttentionArgs *args, int64_t item, const Matrix *const by_query[],
-                      const Matrix *const by_key[], int64_t count) {
-    int64_t sequence = (item + 1) / args->kv_heads, index = (item + 1) % args->kv_heads;
-    Ahead ahead = {.bytes = args->head_size * dtype_size(args->q.dtype)};
-    if (sequence == args->sequences) return ahead;
-    for (int64_t i = 0; i < 2 * count; i++) {
-        const Matrix *matrix = i < count ? by_query[i] : by_key[i - count];
-        const Spans *spans = i < count ? &args->queries : &args->keys;
-        int64_t head = i < count ? index * (args->heads / args->kv_heads) : index;
-        ahead.matrices[i].row = element_at(matrix_row(matrix, spans->starts[sequence]),
-                                           matrix->dtype, head * args->head_size);
-        ahead.matrices[i].stride = matrix->stride * dtype_size(matrix->dtype);
-        ahead.matrices[i].left = spans->lengths[sequence];
-    }
-    ahead.count = 2 * count;
-    /* Both passes have about as many strips as matrices x rows x tiles across / 16. */
-    ahead.pace = divide_up(
-        16, divide_up(max64(args->keys.lengths[item / args->kv_heads], 1), TILE_KEYS) + 1);
-    return ahead;
-}
-
-INLINE void fetch_ahead(Ahead *ahead) {
-    if (ahead->count == 0) return;
-    int64_t last = ahead->count - 1, rows = min64(ahead->pace, ahead->matrices[last].left);
-    const char *row = ahead->matrices[last].row;
-    for (int64_t i = 0; i < rows; i++, row += ahead->matrices[last].stride)
-        for (int64_t at = 0; at < ahead->bytes; at += 64)
-            __builtin_prefetch(row + at, 0, 2);
-    ahead->matrices[last].row = row;
-    ahead->matrices[last].left -= rows;
-    if (ahead->matrices[last].left == 0) ahead->count--;
 }
 
 void attention_reverse_bias(const Head *head, float *to) {
@@ -217,8 +189,7 @@ INLINE void multiply_vectors(Strip strip, int64_t col, int64_t vectors, bool add
 }
 
 /* A single vector has too few sums in flight, so none is left over where that can be helped. */
-INLINE void multiply(const Tile *tile, Strip strip, Range cols, bool adds, bool paired) {
-    fetch_ahead(tile->head->ahead);
+INLINE void multiply(Strip strip, Range cols, bool adds, bool paired) {
     for (int64_t col = cols.first; col < cols.end;) {
         int64_t left = (cols.end - col) / LANES;
         int64_t vectors = left == MOST_VECTORS + 1 ? 2 : min64(left, MOST_VECTORS);
@@ -256,9 +227,9 @@ void attention_score(const Tile *tile, const float *by_key, const float *columns
                        scale};
         Range cols = {seeing.first / LANES * LANES, round_up(seeing.end, LANES)};
         if (paired)
-            multiply(tile, strip, cols, false, true);
+            multiply(strip, cols, false, true);
         else
-            multiply(tile, strip, cols, false, false);
+            multiply(strip, cols, false, false);
     }
 }
 
@@ -269,9 +240,9 @@ INLINE Range depths_of(const Tile *tile, Range rows) {
 
 INLINE void add_rows(const Tile *tile, Strip strip) {
     if (is_paired(tile->head))
-        multiply(tile, strip, (Range){0, strip.stride}, true, true);
+        multiply(strip, (Range){0, strip.stride}, true, true);
     else
-        multiply(tile, strip, (Range){0, strip.stride}, true, false);
+        multiply(strip, (Range){0, strip.stride}, true, false);
 }
 
 void attention_sum_keys(const Tile *tile, const float *weights, const float *by_key,

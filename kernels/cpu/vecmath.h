@@ -8,7 +8,8 @@
 /* e^x to within 2 units in the last place, for x up to 88; larger x count as 88. Results that
  * would be subnormal, and so slow to multiply, are 0. NaN stays. */
 INLINE Vec vec_exp(Vec x) {
-    const float shifter = 12582912.0F; /* adding 1.5 * 2^23 leaves an integer in the low bits */
+    /* Adding 1.5 * 2^23 leaves an integer in the low bits, and 127 makes it an exponent. */
+    const float shifter = 12582912.0F + 127;
     VecInt vanishes = x < -87.0F;
     x = vec_min(vec_splat(88.0F), x);
     Vec shifted = x * 1.44269504F + shifter;
@@ -20,7 +21,7 @@ INLINE Vec vec_exp(Vec x) {
     p = p * r + 0.5F;
     p = p * r + 1.0F;
     p = p * r + 1.0F;
-    Vec power = (Vec)(((VecBits)shifted + 127U) << 23);
+    Vec power = (Vec)((VecBits)shifted << 23);
     return (Vec)((VecInt)(p * power) & ~vanishes);
 }
 
