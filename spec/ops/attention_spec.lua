@@ -84,6 +84,19 @@ describe("attention", function()
       end
     end)
 
+    it("masks a window's edges wherever they fall in a tile", function()
+      for window = 65, 72 do
+        lt.scope(function()
+          local case = { queries = { 150 }, keys = { 150 }, size = 4, heads = 1, sharing = 1 }
+          case.window = window
+          local expected = results(reference, case, window)
+          for i, actual in ipairs(results(fused, case, window)) do
+            assert.tensors_close(0, (actual - expected[i]):abs():max(), 5e-5, "window " .. window)
+          end
+        end)
+      end
+    end)
+
     it("is close in bf16", function()
       for _, size in ipairs({ 20, 32, 96 }) do
         local case = { queries = { 70, 1, 5 }, keys = { 70, 9, 5 }, size = size, causal = true }
