@@ -69,31 +69,27 @@ local function random_case(seed)
   return case
 end
 
+local function check_f32(case, seed)
+  local expected = results(reference, case, seed)
+  for i, actual in ipairs(results(fused, case, seed)) do
+    local worst = (actual - expected[i]):abs():max()
+    assert.tensors_close(0, worst, 5e-5, ("seed %d, result %d"):format(seed, i))
+  end
+end
+
 describe("attention", function()
   support.each_isa(function()
     it("matches whole score matrices, in value and gradients", function()
       for seed = 1, 15 do
-        lt.scope(function()
-          local case = random_case(seed)
-          local expected = results(reference, case, seed)
-          for i, actual in ipairs(results(fused, case, seed)) do
-            local worst = (actual - expected[i]):abs():max()
-            assert.tensors_close(0, worst, 5e-5, ("seed %d, result %d"):format(seed, i))
-          end
-        end)
+        lt.scope(check_f32, random_case(seed), seed)
       end
     end)
 
     it("masks a window's edges wherever they fall in a tile", function()
+      local case = { queries = { 150 }, keys = { 150 }, size = 4, heads = 1, sharing = 1 }
       for window = 65, 72 do
-        lt.scope(function()
-          local case = { queries = { 150 }, keys = { 150 }, size = 4, heads = 1, sharing = 1 }
-          case.window = window
-          local expected = results(reference, case, window)
-          for i, actual in ipairs(results(fused, case, window)) do
-            assert.tensors_close(0, (actual - expected[i]):abs():max(), 5e-5, "window " .. window)
-          end
-        end)
+        case.window = window
+        lt.scope(check_f32, case, window)
       end
     end)
 
