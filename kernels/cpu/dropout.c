@@ -17,8 +17,6 @@ static void drop_row(DropoutArgs args, int64_t row) {
 
 KernelError KERNEL(dropout)(Stream stream, const DropoutArgs *args) {
     (void)stream;
-#pragma omp parallel for num_threads(cpu_threads_for(args->x.rows * args->x.cols))
-    for (int64_t row = 0; row < args->x.rows; row++)
-        drop_row(*args, row);
+    CPU_FOR(cpu_threads_for(args->x.rows * args->x.cols), row, args->x.rows, drop_row(*args, row));
     return NULL;
 }

@@ -11,9 +11,8 @@ KernelError KERNEL(fused)(Stream stream, const FusedArgs *args) {
     Piece piece = NULL;
     memcpy((void *)&piece, (const void *)&args->function, sizeof piece);
     int64_t rows = args->operands.rows, cols = args->operands.cols, pieces = divide_up(cols, PIECE);
-#pragma omp parallel for num_threads(cpu_threads_for(rows *cols *WORK_AN_ELEMENT))
-    for (int64_t i = 0; i < rows * pieces; i++)
-        piece(&args->operands, i / pieces, i % pieces * PIECE,
-              min64((i % pieces + 1) * PIECE, cols));
+    CPU_FOR(cpu_threads_for(rows * cols * WORK_AN_ELEMENT), i, rows * pieces,
+            piece(&args->operands, i / pieces, i % pieces * PIECE,
+                  min64((i % pieces + 1) * PIECE, cols)));
     return NULL;
 }

@@ -37,9 +37,7 @@ static void draw_batch(const RandomArgs *args, int64_t batch) {
 
 KernelError KERNEL(random)(Stream stream, const RandomArgs *args) {
     (void)stream;
-    int64_t end = divide_up(args->first + args->count, BATCH);
-#pragma omp parallel for num_threads(cpu_threads_for(args->count)) schedule(static)
-    for (int64_t batch = args->first / BATCH; batch < end; batch++)
-        draw_batch(args, batch);
+    int64_t first = args->first / BATCH, end = divide_up(args->first + args->count, BATCH);
+    CPU_FOR(cpu_threads_for(args->count), i, end - first, draw_batch(args, first + i));
     return NULL;
 }

@@ -57,9 +57,8 @@ static void sum_rows(const ReduceArgs *args) {
             write_sum(args, o, sum_long_row(array_from(args->x, o * axis.length), axis.length));
         return;
     }
-#pragma omp parallel for num_threads(threads_for(axis)) schedule(static)
-    for (int64_t o = 0; o < axis.outer; o++)
-        write_sum(args, o, sum_range(args->x, o * axis.length, (o + 1) * axis.length));
+    CPU_FOR(threads_for(axis), o, axis.outer,
+            write_sum(args, o, sum_range(args->x, o * axis.length, (o + 1) * axis.length)));
 }
 
 INLINE void add_rows(float *sums, Array x, int64_t stride, int rows, int64_t width) {

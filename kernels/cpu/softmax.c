@@ -28,8 +28,7 @@ static void softmax_row(const SoftmaxArgs *args, const void *row, void *out) {
 
 KernelError KERNEL(softmax)(Stream stream, const SoftmaxArgs *args) {
     (void)stream;
-#pragma omp parallel for num_threads(cpu_threads_for(args->x.rows * args->x.cols)) schedule(static)
-    for (int64_t row = 0; row < args->x.rows; row++)
-        softmax_row(args, matrix_row(&args->x, row), matrix_row(&args->out, row));
+    CPU_FOR(cpu_threads_for(args->x.rows * args->x.cols), row, args->x.rows,
+            softmax_row(args, matrix_row(&args->x, row), matrix_row(&args->out, row)));
     return NULL;
 }
