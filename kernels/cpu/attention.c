@@ -166,6 +166,7 @@ static void attend(const AttentionArgs *args, int64_t sequence, int64_t index, B
     int64_t sharing = args->heads / args->kv_heads;
     Head head = head_at(args, sequence, index * sharing);
     bool few = head.queries <= FEW_QUERIES && args->dropout.p == 0;
+    unsigned mode = cpu_flush_subnormals();
     if (!few) {
         attention_load_scored(&head, &args->k, index, at.keys);
         attention_load_summed(&head, &args->v, index, head.key_start, head.keys, at.values);
@@ -177,6 +178,7 @@ static void attend(const AttentionArgs *args, int64_t sequence, int64_t index, B
         for (int64_t i = 0; !few && i < head.queries; i += TILE_QUERIES)
             attend_block(&head, (Range){i, min64(i + TILE_QUERIES, head.queries)}, at);
     }
+    cpu_restore_subnormals(mode);
 }
 
 KernelError KERNEL(attention)(Stream stream, const AttentionArgs *args) {

@@ -129,6 +129,7 @@ static void pass(const AttentionBackwardArgs *all, int64_t sequence, int64_t ind
     int64_t sharing = args->heads / args->kv_heads;
     Head head = head_at(args, sequence, index * sharing);
     int64_t start = head.key_start, keys = head.keys, padded = round_up(keys, GROUP);
+    unsigned mode = cpu_flush_subnormals();
     attention_load_summed(&head, &args->k, index, start, keys, at.keys);
     if (is_paired(&head)) attention_load_scored(&head, &args->k, index, at.scored_keys);
     if (!is_paired(&head)) at.scored_keys = at.keys;
@@ -142,6 +143,7 @@ static void pass(const AttentionBackwardArgs *all, int64_t sequence, int64_t ind
     }
     attention_store(&head, &all->dk, index, start, keys, args->scale, NULL, at.dkeys);
     attention_store(&head, &all->dv, index, start, keys, 1, NULL, at.dvalues);
+    cpu_restore_subnormals(mode);
 }
 
 static void clear_unused_keys(const AttentionArgs *args, const Matrix *gradient) {
@@ -174,10 +176,9 @@ KernelError KERNEL(attention_backward)(Stream stream, const AttentionBackwardArg
         memset(scratch + thread * share, 0, forward->heads * bias_room(forward) * sizeof *scratch);
     clear_unused_keys(forward, &args->dk);
     clear_unused_keys(forward, &args->dv);
-#pragma omp parallel for num_threads(threads) schedule(static)
-    for (int64_t i = 0; i < forward->sequences * forward->kv_heads; i++)
-        pass(args, i / forward->kv_heads, i % forward->kv_heads,
-             cut_buffers(forward, scratch + omp_get_thread_num() * share));
+    CPU_FOR(threads, i, forward->sequences * forward->kv_heads,
+            pass(args, i / forward->kv_heads, i % forward->kv_heads,
+                 cut_buffers(forward, scratch + omp_get_thread_num() * share)));
     for (int thread = 0; args->dbias && thread < threads; thread++)
         add_reversed(forward, args->dbias, scratch + thread * share);
     return NULL;

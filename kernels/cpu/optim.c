@@ -25,9 +25,8 @@ KernelError KERNEL(sum_squares)(Stream stream, const SumSquaresArgs *args) {
     int64_t chunks = divide_up(args->count, CHUNK);
     float *sums = cpu_scratch(chunks * sizeof *sums);
     if (!sums) return "out of memory for the gradient norm's working space";
-#pragma omp parallel for num_threads(cpu_threads_for(args->count / 4))
-    for (int64_t i = 0; i < chunks; i++)
-        sums[i] = chunk_squares(args->x + i * CHUNK, min64(CHUNK, args->count - i * CHUNK));
+    CPU_FOR(cpu_threads_for(args->count / 4), i, chunks,
+            sums[i] = chunk_squares(args->x + i * CHUNK, min64(CHUNK, args->count - i * CHUNK)));
     double total = *args->out;
     for (int64_t i = 0; i < chunks; i++)
         total += sums[i];
@@ -45,7 +44,9 @@ typedef struct {
     float grad_scale, l2, shrink, beta1, gain1, beta2, gain2, step_size, unbias, eps;
 } AdamFactors;
 
-static void adam_chunk(AdamArgs args, AdamFactors f, int64_t start, int64_t end) {
+static void adam_chunk(AdamArgs args, AdamFactors f, int64_t start) {
+    int64_t end = min64(start + CHUNK, args.update.count);
+    unsigned mode = cpu_flush_subnormals();
     for (int64_t i = start; i < end; i += LANES) {
         Vec weights = read_f32(args.update.weights, i, end);
         Vec grad = read_f32(args.update.grads, i, end) * f.grad_scale + weights * f.l2;
@@ -56,6 +57,7 @@ static void adam_chunk(AdamArgs args, AdamFactors f, int64_t start, int64_t end)
         Vec change = f.step_size * mean / (vec_sqrt(square) * f.unbias + f.eps);
         write_weights(&args.update, i, end, weights * f.shrink - change);
     }
+    cpu_restore_subnormals(mode);
 }
 
 KernelError KERNEL(adam)(Stream stream, const AdamArgs *args) {
@@ -75,13 +77,14 @@ KernelError KERNEL(adam)(Stream stream, const AdamArgs *args) {
         .unbias = (float)(1 / sqrt(1 - pow(args->beta2, step))),
         .eps = (float)args->eps,
     };
-#pragma omp parallel for num_threads(cpu_threads_for(update->count))
-    for (int64_t start = 0; start < update->count; start += CHUNK)
-        adam_chunk(*args, factors, start, min64(start + CHUNK, update->count));
+    CPU_FOR(cpu_threads_for(update->count), i, divide_up(update->count, CHUNK),
+            adam_chunk(*args, factors, i * CHUNK));
     return NULL;
 }
 
-static void sgd_chunk(SgdArgs args, int64_t start, int64_t end) {
+static void sgd_chunk(SgdArgs args, int64_t start) {
+    int64_t end = min64(start + CHUNK, args.update.count);
+    unsigned mode = cpu_flush_subnormals();
     float scale = *args.update.grad_scale, l2 = (float)args.update.weight_decay;
     float lr = (float)args.update.lr, momentum = (float)args.momentum;
     for (int64_t i = start; i < end; i += LANES) {
@@ -94,14 +97,14 @@ static void sgd_chunk(SgdArgs args, int64_t start, int64_t end) {
         }
         write_weights(&args.update, i, end, weights - lr * direction);
     }
+    cpu_restore_subnormals(mode);
 }
 
 KernelError KERNEL(sgd)(Stream stream, const SgdArgs *args) {
     (void)stream;
     const Update *update = &args->update;
     if (!isfinite(*update->grad_scale)) return NULL;
-#pragma omp parallel for num_threads(cpu_threads_for(update->count))
-    for (int64_t start = 0; start < update->count; start += CHUNK)
-        sgd_chunk(*args, start, min64(start + CHUNK, update->count));
+    CPU_FOR(cpu_threads_for(update->count), i, divide_up(update->count, CHUNK),
+            sgd_chunk(*args, i * CHUNK));
     return NULL;
 }

@@ -6,6 +6,9 @@
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
+#ifdef __x86_64__
+#include <xmmintrin.h>
+#endif
 
 enum { HUGE_PAGE = 2 << 20, PARALLEL_WORK = 16384 };
 
@@ -72,6 +75,24 @@ __attribute__((constructor)) static void find_second_cache(void) {
 
 int64_t cpu_second_cache(void) {
     return second_cache;
+}
+
+unsigned cpu_flush_subnormals(void) {
+#ifdef __x86_64__
+    unsigned mode = _MM_GET_FLUSH_ZERO_MODE();
+    _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);
+    return mode;
+#else
+    return 0;
+#endif
+}
+
+void cpu_restore_subnormals(unsigned mode) {
+#ifdef __x86_64__
+    _MM_SET_FLUSH_ZERO_MODE(mode);
+#else
+    (void)mode;
+#endif
 }
 
 KernelError cpu_error(const char *format, ...) {

@@ -20,6 +20,11 @@ int cpu_threads_for(int64_t work);
 /* The bytes of a core's L2 cache, or 0 if they are unknown. */
 int64_t cpu_second_cache(void);
 
+/* Between these two, the calling thread's subnormal results are 0. Intel's processors are many
+ * times slower on such numbers, and decaying averages and sharp attention are full of them. */
+unsigned cpu_flush_subnormals(void);
+void cpu_restore_subnormals(unsigned mode);
+
 /* Does `statement` for each i below `count`, in equal shares. A single thread opens no parallel
  * region, which costs a system call. */
 #define CPU_FOR(threads, i, count, statement)                                                      \

@@ -143,6 +143,17 @@ describe("attention", function()
     end)
   end)
 
+  it("gives 0 for a subnormal both ways, and leaves other ops their subnormals", function()
+    local least, zeros = 2 ^ -126, lt.zeros(256, 64)
+    local small = lt.ones(256, 64) * least
+    local v = (small / 2):requires_grad_()
+    local out = lt.attention(zeros, zeros, v, { heads = 2 })
+    out:mul(small / 2):sum():backward()
+    assert.equal(jit.arch == "x64", out:max():item() == 0)
+    assert.equal(jit.arch == "x64", v.grad:max():item() == 0)
+    assert.equal(least / 2, (small / 2):min():item())
+  end)
+
   it("refuses sequences that do not cover its rows", function()
     assert.raises("do not cover the 5 queries", function()
       lt.attention(lt.ones(5, 6), { heads = 1, sequences = lt.pack({ 2, 2 }) })

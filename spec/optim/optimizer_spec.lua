@@ -67,6 +67,24 @@ describe("an optimizer", function()
     assert.tensors_close(0.9, weight)
   end)
 
+  it("lets an average decay to 0, past the slow subnormals that other ops keep", function()
+    local least, rules = 2 ^ -126, require("luatrain.optim.rules")
+    local settings = { lr = 1, weight_decay = 0, adam_eps = 1 }
+    settings.beta1, settings.beta2, settings.momentum = 0.5, 0.5, 0.5
+    local function smallest()
+      return lt.ones(40000) * least
+    end
+    for rule, names in pairs({ adam = { "mean", "square" }, sgd = { "velocity" } }) do
+      local run = { weights = lt.ones(40000), grads = lt.zeros(40000), grad_scale = lt.ones(1) }
+      run.step, run[names[1]], run[names[#names]] = lt.ones(1):to("i64"), smallest(), smallest()
+      rules[rule].update(run, settings)
+      for _, name in ipairs(names) do
+        assert.equal(jit.arch == "x64" and 0 or least / 2, run[name]:max():item())
+      end
+      assert.equal(least / 2, (smallest() * 0.5):min():item())
+    end
+  end)
+
   it("adds up updates that are smaller than a step of bf16", function()
     tensors.in_bf16(function()
       local weight = ones(1, 1)
