@@ -16,13 +16,16 @@ local function batch_of(samples, length)
   return lt.data.batch(list)
 end
 
-local model = lt.dist.parallel(
+local small = lt.dist.parallel(
   GPT2({ vocab_size = 256, max_length = 8192, layers = 4, heads = 8, d_model = 512 })
+)
+local gpt2 = lt.dist.parallel(
+  GPT2({ vocab_size = 50257, max_length = 256, layers = 12, heads = 12, d_model = 768 })
 )
 
 local THREADS = lt.machine.status().threads
 
-local function passes(samples, threads)
+local function passes(model, samples, threads)
   lt.machine.use({ threads = threads })
   local batch, start = batch_of(samples, 256), lt.machine.clock()
   model:loss(batch):backward()
@@ -35,23 +38,24 @@ local function median(values)
 end
 
 ---@return number ratio of their time to that of 4 samples on all threads, just before and after
-local function slowdown(samples, threads)
+local function slowdown(model, samples, threads)
   local ratios = {}
   for i = 1, 9 do
-    local before, time = lt.scope(passes, 4, THREADS), lt.scope(passes, samples, threads)
-    ratios[i] = 2 * time / (before + lt.scope(passes, 4, THREADS))
+    local before, time = lt.scope(passes, model, 4, THREADS), lt.scope(passes, model, samples, threads)
+    ratios[i] = 2 * time / (before + lt.scope(passes, model, 4, THREADS))
   end
   return median(ratios)
 end
 
-print(("ten times the batch takes %.1f times as long"):format(slowdown(40, THREADS)))
-print(("%d threads are %.2f times as fast as one"):format(THREADS, slowdown(4, 1)))
+print(("ten times the batch takes %.1f times as long"):format(slowdown(small, 40, THREADS)))
+local gains = "%d threads are %.2f times as fast as one on gpt2, and %.2f on the small model"
+print(gains:format(THREADS, slowdown(gpt2, 4, 1), slowdown(small, 4, 1)))
 
 for _, length in ipairs({ 1024, 2048, 4096, 8192 }) do
   collectgarbage()
   lt.scope(function()
     local before = lt.machine.status().used
-    local loss = model:loss(batch_of(1, length))
+    local loss = small:loss(batch_of(1, length))
     print(("length %d keeps %.1f MB"):format(length, (lt.machine.status().used - before) / 1e6))
     loss:backward()
   end)
