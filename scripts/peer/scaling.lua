@@ -41,7 +41,8 @@ end
 local function slowdown(model, samples, threads)
   local ratios = {}
   for i = 1, 9 do
-    local before, time = lt.scope(passes, model, 4, THREADS), lt.scope(passes, model, samples, threads)
+    local before, time =
+      lt.scope(passes, model, 4, THREADS), lt.scope(passes, model, samples, threads)
     ratios[i] = 2 * time / (before + lt.scope(passes, model, 4, THREADS))
   end
   return median(ratios)
