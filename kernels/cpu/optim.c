@@ -1,4 +1,6 @@
 /* The gradient's norm and the optimizers' updates: one pass each, bound by memory. */
+#include <float.h>
+
 #include "kernels/cpu/kernels.h"
 #include "kernels/cpu/simd.h"
 
@@ -75,7 +77,8 @@ KernelError KERNEL(adam)(Stream stream, const AdamArgs *args) {
         .gain2 = (float)(1 - args->beta2),
         .step_size = (float)(update->lr / (1 - pow(args->beta1, step))),
         .unbias = (float)(1 / sqrt(1 - pow(args->beta2, step))),
-        .eps = (float)args->eps,
+        /* At least the largest gradient whose share of the square is flushed to 0. */
+        .eps = (float)fmax(args->eps, sqrt(FLT_MIN / (1 - args->beta2))),
     };
     CPU_FOR(cpu_threads_for(update->count), i, divide_up(update->count, CHUNK),
             adam_chunk(*args, factors, i * CHUNK));

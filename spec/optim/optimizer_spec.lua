@@ -85,6 +85,14 @@ describe("an optimizer", function()
     end
   end)
 
+  it("takes no greater step for a gradient whose square vanishes, even with no epsilon", function()
+    local weight = ones(1, 1)
+    local optimizer = lt.optim.AdamW({ weight }, { lr = 0.1, weight_decay = 0, adam_eps = 0 })
+    weight:mul(1e-19):sum():backward()
+    optimizer:step()
+    assert.is_true(weight:item() > 0.899 and weight:item() < 1)
+  end)
+
   it("adds up updates that are smaller than a step of bf16", function()
     tensors.in_bf16(function()
       local weight = ones(1, 1)
