@@ -30,6 +30,7 @@ sources += files(
   'core/gpu.c',
   'core/storage.c',
   'core/tensor.c',
+  'dist/cgroup.c',
   'dist/combine.c',
   'dist/cores.c',
   'dist/launcher.c',

@@ -12,6 +12,11 @@ function sys.pid() end
 ---@return integer bytes the most memory that this process has held
 function sys.peak_rss() end
 
+---@param root string the folder that holds proc and sys
+---@return number cores infinite without a limit, as are the bytes
+---@return number bytes
+function sys.cgroup_limits(root) end
+
 ---@param seconds number
 function sys.sleep(seconds) end
 

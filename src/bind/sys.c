@@ -14,6 +14,7 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "dist/cgroup.h"
 #include "dist/launcher.h"
 
 static volatile sig_atomic_t stop_signal;
@@ -41,6 +42,14 @@ static int bind_now(lua_State *L) {
 static int bind_pid(lua_State *L) {
     lua_pushinteger(L, getpid());
     return 1;
+}
+
+/* cgroup_limits(root) -> cores, bytes */
+static int bind_cgroup_limits(lua_State *L) {
+    const CgroupLimits limits = cgroup_limits(luaL_checkstring(L, 1));
+    lua_pushnumber(L, limits.cores);
+    lua_pushnumber(L, limits.bytes);
+    return 2;
 }
 
 /* peak_rss() -> bytes */
@@ -162,12 +171,19 @@ static int bind_allow_interrupt(lua_State *L) {
 
 int open_sys(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"now", bind_now},           {"pid", bind_pid},
-        {"peak_rss", bind_peak_rss}, {"sleep", bind_sleep},
-        {"hostname", bind_hostname}, {"allow_interrupt", bind_allow_interrupt},
-        {"columns", bind_columns},   {"realpath", bind_realpath},
-        {"sync", bind_sync},         {"catch_signals", bind_catch_signals},
-        {"signal", bind_signal},     {NULL, NULL},
+        {"now", bind_now},
+        {"pid", bind_pid},
+        {"peak_rss", bind_peak_rss},
+        {"sleep", bind_sleep},
+        {"hostname", bind_hostname},
+        {"allow_interrupt", bind_allow_interrupt},
+        {"columns", bind_columns},
+        {"realpath", bind_realpath},
+        {"sync", bind_sync},
+        {"catch_signals", bind_catch_signals},
+        {"signal", bind_signal},
+        {"cgroup_limits", bind_cgroup_limits},
+        {NULL, NULL},
     };
     lua_newtable(L);
     bind_register(L, functions);

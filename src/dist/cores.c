@@ -2,10 +2,12 @@
 
 #include <hwloc.h>
 #include <hwloc/glibc-sched.h>
+#include <math.h>
 #include <sched.h>
-#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "dist/cgroup.h"
 #include "dist/launcher.h"
 
 enum { MOST_CORES = CPU_SETSIZE };
@@ -79,23 +81,11 @@ bool cores_take_share(void) {
            CPU_COUNT(&share) > CPU_COUNT(&before);
 }
 
-/* A container's limit on processor time, in cores. */
-static int quota_cores(void) {
-    char text[64] = "", *end = NULL;
-    FILE *file = fopen("/sys/fs/cgroup/cpu.max", "re");
-    if (!file) return MOST_CORES;
-    bool got = fgets(text, sizeof text, file);
-    (void)fclose(file);
-    double quota = strtod(text, &end), period = strtod(end, NULL);
-    return got && period > 0 && quota / period < MOST_CORES ? (int)(quota / period + 0.5)
-                                                            : MOST_CORES;
-}
-
 int cores_thread_count(void) {
     cpu_set_t unused;
     int own = usable_cores(0, 0, 0, &unused),
         total = usable_cores(launcher_process(), 0, 0, &unused);
-    int share = (total < quota_cores() ? total : quota_cores()) / launcher_local_size();
+    int share = (int)fmin(total, round(cgroup_limits("/").cores)) / launcher_local_size();
     int count = own < share ? own : share;
     return count > 0 ? count : 1;
 }

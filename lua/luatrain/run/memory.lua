@@ -6,6 +6,7 @@ local errors = require("luatrain.errors")
 local format = require("luatrain.format")
 local fs = require("luatrain.fs")
 local precision = require("luatrain.precision")
+local sys = require("luatrain._sys")
 
 local memory = {}
 
@@ -23,20 +24,13 @@ local PROBE_ROWS, PROGRAM_BYTES = 32, 50e6
 ---@field vocabulary integer
 ---@field width integer
 
----@param path string
----@param pattern string
----@return number?
-local function number_in(path, pattern)
-  local ok, text = pcall(fs.read, path)
-  return ok and tonumber(text:match(pattern) or "") or nil
-end
-
 ---@return number bytes that each rank on this host can have
 local function available()
   local device, _, _, on_device = core.describe_device()
   if device ~= "cpu" then return tonumber(os.getenv("LUATRAIN_MEMORY") or "") or on_device end
-  local free = (number_in("/proc/meminfo", "MemAvailable:%s*(%d+)") or math.huge) * 1024
-  local limit = number_in("/sys/fs/cgroup/memory.max", "^%d+") or math.huge
+  local ok, info = pcall(fs.read, "/proc/meminfo")
+  local free = (ok and tonumber(info:match("MemAvailable:%s*(%d+)") or "") or math.huge) * 1024
+  local _, limit = sys.cgroup_limits("/")
   local ranks = tonumber(os.getenv("OMPI_COMM_WORLD_LOCAL_SIZE") or "") or 1
   local own = core.memory().used + PROGRAM_BYTES
   return tonumber(os.getenv("LUATRAIN_MEMORY") or "") or math.min(free / ranks + own, limit / ranks)
