@@ -13,8 +13,9 @@ enum {
     HALVED_DEPTH = 128,
     HALVED_COLS = 4096,
     ONEDNN_WORK = 1 << 20, /* multiply-adds; fewer do not repay a call to the library */
-    /* What bringing in a row of a or a column of b costs, in elements of c. */
-    ROW_COST = 8,
+    /* What bringing in a row of a or a column of b costs, in elements of c. With AVX2, threads that
+     * share short rows measure up to a tenth slower than those that each pack all of b. */
+    ROW_COST = LANES == 8 ? 32 : 8,
     COL_COST = 16,
     NEIGHBOURS = 4, /* the threads that one offers its help to */
     JOB_FLOATS = sizeof(Job) / sizeof(float),
