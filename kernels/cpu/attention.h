@@ -114,7 +114,7 @@ INLINE void fetch_below(const Matrix *matrix, const void *piece, int64_t size) {
     int64_t bytes = dtype_size(matrix->dtype);
     uintptr_t later = (uintptr_t)piece + ROWS_AHEAD * matrix->stride * bytes;
     for (int64_t at = 0; at < size * bytes; at += 64)
-        __builtin_prefetch((const void *)(later + at), 0, 2);
+        CPU_FETCH(later + at);
 }
 
 INLINE int64_t range_size(Range range) {

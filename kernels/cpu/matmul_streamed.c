@@ -37,11 +37,6 @@ INLINE int64_t byte_ahead(int64_t byte, int64_t length, int64_t stride) {
     return byte < length ? byte : byte - length + stride;
 }
 
-/* Into the second cache. Into the first, Zen 4 loses a quarter of the memory's rate. */
-INLINE void fetch(const char *byte) {
-    __builtin_prefetch(byte, 0, 2);
-}
-
 /* A vector of a run from `at` on, in the run's whole cache lines. Of bf16, one vector has the even
  * elements of two and the next has the odd ones, since those widen in one instruction. */
 INLINE Vec read_in_line(const void *run, DType dtype, int64_t at, int64_t vector) {
@@ -81,7 +76,7 @@ INLINE void add_rows(Rows a, Factor b, DType dtype, Runs depths, float *restrict
     runs[d] = element_at(b.data, dtype, (depths.first + d * depths.apart) * b.depth_stride);
     for (; col + step <= b.lines; col += step) {
         int64_t later = byte_ahead(col * size, b.lines * size, b.depth_stride * size);
-        EACH_RUN(d, depths) fetch(runs[d] + later);
+        EACH_RUN(d, depths) CPU_FETCH(runs[d] + later);
         UNROLLED for (int64_t vector = 0; vector < step / LANES; vector++) {
             EACH_RUN(d, depths) weights[d] = read_in_line(runs[d], dtype, col, vector);
             add_weights(a, depths, weights, sums + col + vector * LANES);
@@ -107,7 +102,7 @@ INLINE void dot_columns(Rows a, Factor b, DType dtype, Runs cols, float *sums) {
     runs[j] = element_at(b.data, dtype, (cols.first + j * cols.apart) * b.line_stride);
     for (; d + step <= b.depth; d += step) {
         int64_t later = byte_ahead(d * size, b.depth * size, b.line_stride * size);
-        EACH_RUN(j, cols) fetch(runs[j] + later);
+        EACH_RUN(j, cols) CPU_FETCH(runs[j] + later);
         UNROLLED for (int64_t vector = 0; vector < step / LANES; vector++) {
             EACH_RUN(j, cols)
             dot_weights(a, d + vector * LANES, read_in_line(runs[j], dtype, d, vector), dots[j]);

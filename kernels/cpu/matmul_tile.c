@@ -41,7 +41,7 @@ INLINE void multiply(const Tile *tile, int64_t row, int64_t rows, int64_t col, i
         const Wanted wanted = tile->wanted[i];
         int64_t count = min64(wanted.count, left / 2);
         for (const int64_t *offset = wanted.offsets; offset < wanted.offsets + count; offset++) {
-            __builtin_prefetch((const void *)((uintptr_t)wanted.base + *offset), 0, 2);
+            CPU_FETCH((uintptr_t)wanted.base + *offset);
             add_depth(sums, a, at, b, rows, vectors, paired);
             add_depth(sums, a, at + step, b + TILE_COLS, rows, vectors, paired);
             b += (int64_t)2 * TILE_COLS, at += 2 * step;

@@ -20,6 +20,10 @@ int cpu_threads_for(int64_t work);
 /* The bytes of a core's L2 cache, or 0 if they are unknown. */
 int64_t cpu_second_cache(void);
 
+/* Asks for a line, which need not exist, in that cache. Fetching into the first costs streamed
+ * weights a quarter of the memory's rate on Zen 4. */
+#define CPU_FETCH(address) __builtin_prefetch((const void *)(address), 0, 2)
+
 /* Between these two, the calling thread's subnormal results are 0. Intel's processors are many
  * times slower on such numbers, and decaying averages and sharp attention are full of them. */
 unsigned cpu_flush_subnormals(void);

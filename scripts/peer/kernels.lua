@@ -14,6 +14,7 @@ local opt = lt.options({
 local THREADS = opt.threads or lt.machine.status().threads
 local measure_limits = dofile(host.root .. "/scripts/peer/limits.lua")(THREADS)
 local PROFILE_ROW = "\n(%S[^\n]-)  +%d+ +[%d.]+ +([%d.]+)%% +([%d.]*) +([%d.]+)"
+local TABLE_ROW = "| `%s` | %s | %s | %s%% | %s | %.0f%% |"
 
 local function print_kernels(workload, dtype)
   local flags = { "--workload", workload, "--dtype", dtype, "--threads", tostring(THREADS) }
@@ -26,11 +27,12 @@ local function print_kernels(workload, dtype)
     return (tonumber(rate) or 0) * 2 / (before[limit] + after[limit])
   end
   for name, share, flops, bytes in kernels:gmatch(PROFILE_ROW) do
-    local arithmetic, memory = fraction(flops, dtype), fraction(bytes, "memory")
-    local rate = arithmetic > memory and flops .. " GFLOP/s" or bytes .. " GB/s"
-    local row, nearness = "| `%s` | %s | %s | %s%% | %s | %.0f%% |", math.max(arithmetic, memory)
     if tonumber(share) >= opt.least then
-      print(row:format(workload, dtype, name, share, rate, 100 * nearness))
+      local arithmetic, memory = fraction(flops, dtype), fraction(bytes, "memory")
+      local rate = arithmetic > memory and flops .. " GFLOP/s" or bytes .. " GB/s"
+      print(
+        TABLE_ROW:format(workload, dtype, name, share, rate, 100 * math.max(arithmetic, memory))
+      )
     end
   end
   io.stdout:flush()
