@@ -6,7 +6,18 @@
 
 enum { GPU_ID_BYTES = 128 };
 
-typedef enum { GPU_TF32, GPU_TILED_ATTENTION, GPU_SETTING_COUNT } GpuSetting;
+/* X(enumerator, name in Lua, whether it starts on). All but the first are fast paths, which
+ * lua/luatrain/gpu/check.lua compares with the CPU. */
+/* clang-format off */
+#define GPU_SETTINGS(X) \
+    X(TF32, tf32, false) X(EPILOGUES, epilogues, true) X(ALIGNED_MATMULS, aligned_matmuls, true) \
+    X(TILED_ATTENTION, tiled_attention, true) X(CUDNN, cudnn, true) \
+    X(SPLIT_DECODING, split_decoding, true) X(CUB, cub, true)
+/* clang-format on */
+
+#define GPU_ENUMERATOR(id, name, on) GPU_##id,
+typedef enum { GPU_SETTINGS(GPU_ENUMERATOR) GPU_SETTING_COUNT } GpuSetting;
+#undef GPU_ENUMERATOR
 
 /* Asked while the host waits for the device, with the seconds since it last answered with a
  * reset. It returns a reason to give up, or NULL. */

@@ -12,9 +12,11 @@ namespace {
 constexpr int STAGES = 16;
 constexpr size_t STAGE_BYTES = 4 << 20;
 
+#define SETTING_AT_START(id, name, on) on,
+
 struct {
     cudaStream_t stream;
-    bool settings[GPU_SETTING_COUNT] = {false, true};
+    bool settings[GPU_SETTING_COUNT] = {GPU_SETTINGS(SETTING_AT_START)};
     GpuWatch watch;
     volatile int *fault_on_host;
     int *fault;

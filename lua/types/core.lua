@@ -57,7 +57,7 @@
 ---@field gpu_count fun(): integer?, string?
 ---@field gpu_libraries fun(): string?, string?
 ---@field gpu_open fun(index: integer): boolean, string?
----@field gpu_set fun(setting: "tf32"|"tiled_attention", on: boolean)
+---@field gpu_set fun(setting: string, on: boolean)
 ---@field use_device fun(name: string)
 ---@field synchronize fun(name?: string)
 ---@field isas fun(): string[]

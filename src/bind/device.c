@@ -53,9 +53,11 @@ static int bind_gpu_open(lua_State *L) {
     return 1;
 }
 
-/* gpu_set("tf32"|"tiled_attention", on) */
+#define SETTING_NAME(id, name, on) #name,
+
+/* gpu_set(name, on); for the names in GPU_SETTINGS */
 static int bind_gpu_set(lua_State *L) {
-    static const char *const names[] = {"tf32", "tiled_attention", NULL};
+    static const char *const names[] = {GPU_SETTINGS(SETTING_NAME) NULL};
     Error error;
     const CudaModule *cuda = gpu_cuda(&error);
     if (!cuda) bind_error(L, "%s", error.message);

@@ -22,30 +22,6 @@ local function has_driver()
     ~= nil
 end
 
-local function check()
-  local cases = require("luatrain.gpu.cases")
-  for _, family in ipairs(cases.FAMILIES) do
-    local difference = cases.compare(family[2], 19, "f32") or cases.compare(family[2], 24, "bf16")
-    if difference then
-      local message = "the GPU's %s kernels disagree with the CPU's: %s. "
-        .. "Use --device cpu, and report this with the output of scripts/gpu-check."
-      errors.fatal(message, family[1], difference)
-    end
-  end
-  for _, size in ipairs({ 32, 64, 128 }) do
-    local options = { heads = 1, causal = true, biased = true, p = 0.2 }
-    local difference =
-      cases.compare(cases.attending({ size == 32 and 35 or 9 }, size, options), 0, "bf16")
-    if difference then
-      log.warn(
-        "tiled attention disagrees with the CPU (%s), so the slower plain path is used",
-        difference
-      )
-      return core.gpu_set("tiled_attention", false)
-    end
-  end
-end
-
 ---@param count integer GPUs that this process sees
 ---@return integer index
 local function own_index(count)
@@ -90,7 +66,7 @@ function gpu.take(needed)
       if problem then log.warn("there is a GPU driver, but %s. Using the CPU.", problem) end
       return false
     end
-    if os.getenv("LUATRAIN_GPU_CHECK") ~= "0" then check() end
+    require("luatrain.gpu.check").run()
   end
   core.use_device("cuda")
   return true
