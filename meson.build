@@ -88,7 +88,7 @@ if nvcc.found()
       output: 'luatrain-@0@.so'.format(name),
       command: [
         nvcc, '-shared', '-cudart', 'shared', '-Wno-deprecated-gpu-targets', '-o', '@OUTPUT@', '@INPUT@',
-        link[1], '-Xlinker', '--no-undefined,-rpath=' + cuda_home / 'lib64',
+        cuda_link_flags, link[1], '-Xlinker', '--no-undefined,-rpath=' + cuda_rpath,
       ],
       install: true,
       install_dir: module_dir,

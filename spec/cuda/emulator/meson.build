@@ -9,13 +9,13 @@ shared_library('emulator', as_cpp, 'cublas.cpp', 'fibers.cpp', 'library.cpp', 'l
   name_prefix: 'luatrain-',
   include_directories: root,
   cpp_args: [
-    '-isystem', cuda_home / 'include', '-include', meson.current_source_dir() / 'emulator.h',
+    cuda_includes, '-include', meson.current_source_dir() / 'emulator.h',
     '-fno-strict-aliasing', '-fcf-protection=none', '-Wno-unknown-pragmas', '-Wno-maybe-uninitialized',
     # A 16-byte access to a misaligned address faults on a GPU.
     '-fsanitize=alignment', '-fsanitize-undefined-trap-on-error',
   ],
-  link_args: ['-Wl,-Bsymbolic', '-L' + cuda_home / 'lib64', '-lnvrtc'], # NVRTC needs no GPU
-  build_rpath: cuda_home / 'lib64',
+  link_args: ['-Wl,-Bsymbolic', cuda_link_flags, '-lnvrtc'], # NVRTC needs no GPU
+  build_rpath: cuda_rpath,
   gnu_symbol_visibility: 'hidden',
   override_options: 'optimization=2',
 )
