@@ -4,7 +4,7 @@
 
 #include "kernels/backend.h"
 
-enum { GPU_ID_BYTES = 128 };
+enum { GPU_ID_BYTES = 128, GPU_UUID_BYTES = 16 };
 
 /* X(enumerator, name in Lua, whether it starts on). All but the first are fast paths, which
  * lua/luatrain/gpu/check.lua compares with the CPU. */
@@ -19,17 +19,26 @@ enum { GPU_ID_BYTES = 128 };
 typedef enum { GPU_SETTINGS(GPU_ENUMERATOR) GPU_SETTING_COUNT } GpuSetting;
 #undef GPU_ENUMERATOR
 
-/* Asked while the host waits for the device, with the seconds since it last answered with a
- * reset. It returns a reason to give up, or NULL. */
-typedef KernelError (*GpuWatch)(double *seconds);
+/* Asked while the host waits for the device. It returns a reason to give up, or NULL. */
+typedef KernelError (*GpuWatch)(void);
+
+/* Lends kernels their working memory from the program's allocator, one block at a time. */
+typedef struct {
+    KernelError (*take)(size_t bytes, void **memory); /* gives the last block back first */
+    void (*give_back)(void);
+} GpuScratch;
 
 /* The symbol luatrain_cuda. A process uses one GPU. */
 typedef struct {
     const char *libraries;
     KernelError (*count)(int *count);
-    KernelError (*open)(int index, Stream *stream, const char **name, size_t *free_bytes);
+    KernelError (*uuid)(int index, char uuid[GPU_UUID_BYTES]);
+    KernelError (*open)(int index, GpuScratch scratch, Stream *stream, const char **name,
+                        size_t *free_bytes);
     void (*set)(GpuSetting setting, bool on);
     void (*watch)(GpuWatch watch);
+    /* A number for the call into CUDA that the host is in, or 0. Any thread may ask. */
+    uint64_t (*current_call)(void);
     /* Writes machine code for the open GPU, with NVRTC. */
     KernelError (*compile)(const char *source, const char *path);
     const Backend *backend;
@@ -56,6 +65,13 @@ typedef struct {
 typedef struct GpuTeam GpuTeam;     /* a communicator, with a stream of its own */
 typedef struct GpuTicket GpuTicket; /* marks the end of a transfer */
 
+/* Where the device's streams stand, by the marks that they leave in the host's memory. */
+typedef struct {
+    bool transferring; /* a transfer has its inputs, and has not ended */
+    bool waiting;      /* the kernels can go no further until one ends */
+    uint64_t marks;    /* changes when either moves on */
+} GpuProgress;
+
 /* The symbol luatrain_nccl. */
 typedef struct {
     KernelError (*new_id)(char id[GPU_ID_BYTES]);
@@ -66,8 +82,10 @@ typedef struct {
     /* What `compute` is given from now on comes after the transfer. It frees the ticket. */
     KernelError (*finish)(GpuTicket *ticket, Stream compute);
     bool (*is_done)(GpuTicket *ticket);
-    /* Any team's failure so far; `busy` tells whether a transfer is under way. */
-    KernelError (*check)(bool *busy);
+    KernelError (*check)(void); /* any team's failure so far */
+    /* Any thread may ask. It does not call CUDA, which may be blocked. */
+    GpuProgress (*progress)(void);
+    void (*drain)(void); /* waits for every transfer */
     void (*leave)(void);
 } NcclModule;
 

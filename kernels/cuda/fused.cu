@@ -42,6 +42,8 @@ bool find_driver() {
 bool note_driver(CUresult status, const char *call) {
     const char *reason = nullptr;
     if (status == CUDA_SUCCESS) return true;
+    if (status == CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
+        return cuda_note(cudaErrorUnsupportedPtxVersion, call);
     driver.describe(status, &reason);
     return cuda_fail(call, reason ? reason : "an unknown error");
 }

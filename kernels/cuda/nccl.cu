@@ -2,6 +2,7 @@
 #include <cuda_runtime_api.h>
 #include <nccl.h>
 
+#include <atomic>
 #include <cstdio>
 #include <list>
 #include <vector>
@@ -12,6 +13,7 @@ struct GpuTeam {
     ncclComm_t comm;
     cudaStream_t stream;
     cudaEvent_t inputs_ready;
+    int place; /* in `board` */
 };
 
 namespace {
@@ -21,6 +23,13 @@ static_assert(sizeof(ncclUniqueId) == GPU_ID_BYTES);
 std::list<GpuTeam> teams;
 std::vector<cudaEvent_t> spare_events;
 char failure[512];
+
+/* A byte for each stream: first the kernels', then the teams'. A stream sets its own while it is
+ * in a wait or a transfer. The memory is not CUDA's, so it can be read while the process exits. */
+constexpr int PLACES = 4096;
+alignas(PLACES) volatile unsigned char board[PLACES];
+unsigned char *board_on_device, last_mark[PLACES];
+std::atomic<int> places;
 
 bool fail(const char *call, const char *reason, const char *detail = "") {
     snprintf(failure, sizeof failure, "%.*s: %s %s", (int)strcspn(call, "("), call, reason, detail);
@@ -42,6 +51,32 @@ KernelError outcome(bool ok) {
     return ok ? nullptr : failure;
 }
 
+bool open_board() {
+    return board_on_device ||
+           (OK(cudaHostRegister((void *)board, PLACES, cudaHostRegisterMapped)) &&
+            OK(cudaHostGetDevicePointer((void **)&board_on_device, (void *)board, 0)));
+}
+
+/* Each mark differs from the one before, so a busy stream does not look like a stuck one. */
+bool mark(int place, cudaStream_t stream) {
+    last_mark[place] = last_mark[place] % 255 + 1;
+    return OK(cudaMemsetAsync(board_on_device + place, last_mark[place], 1, stream));
+}
+
+bool unmark(int place, cudaStream_t stream) {
+    return OK(cudaMemsetAsync(board_on_device + place, 0, 1, stream));
+}
+
+GpuProgress progress() {
+    GpuProgress now = {};
+    for (int place = 0; place < places; place++) {
+        unsigned char seen = board[place];
+        (place == 0 ? now.waiting : now.transferring) |= seen != 0;
+        now.marks = now.marks * 257 + seen;
+    }
+    return now;
+}
+
 KernelError new_id(char id[GPU_ID_BYTES]) {
     return outcome(OK(ncclGetUniqueId((ncclUniqueId *)id)));
 }
@@ -50,11 +85,14 @@ KernelError new_id(char id[GPU_ID_BYTES]) {
 KernelError join(const char id[GPU_ID_BYTES], int ranks, int rank, GpuTeam **joined) {
     GpuTeam team = {};
     int lowest = 0, highest = 0;
-    if (!OK(cudaDeviceGetStreamPriorityRange(&lowest, &highest)) ||
+    team.place = (int)teams.size() + 1;
+    if (team.place == PLACES) return "too many groups of ranks have used the GPU";
+    if (!open_board() || !OK(cudaDeviceGetStreamPriorityRange(&lowest, &highest)) ||
         !OK(cudaStreamCreateWithPriority(&team.stream, cudaStreamNonBlocking, highest)) ||
         !OK(cudaEventCreateWithFlags(&team.inputs_ready, cudaEventDisableTiming)) ||
         !OK(ncclCommInitRank(&team.comm, ranks, *(const ncclUniqueId *)id, rank)))
         return failure;
+    places = team.place + 1;
     *joined = &teams.emplace_back(team);
     return nullptr;
 }
@@ -88,14 +126,17 @@ KernelError start(GpuTeam *team, const GpuTransfer *transfer, Stream compute, Gp
     bool ok = (done || OK(cudaEventCreateWithFlags(&done, cudaEventDisableTiming))) &&
               OK(cudaEventRecord(team->inputs_ready, (cudaStream_t)compute)) &&
               OK(cudaStreamWaitEvent(team->stream, team->inputs_ready, 0)) &&
-              enqueue(*team, *transfer) && OK(cudaEventRecord(done, team->stream));
+              mark(team->place, team->stream) && enqueue(*team, *transfer) &&
+              unmark(team->place, team->stream) && OK(cudaEventRecord(done, team->stream));
     *ticket = ok ? (GpuTicket *)done : nullptr;
     return outcome(ok);
 }
 
 KernelError finish(GpuTicket *ticket, Stream compute) {
     spare_events.push_back((cudaEvent_t)ticket);
-    return outcome(OK(cudaStreamWaitEvent((cudaStream_t)compute, (cudaEvent_t)ticket, 0)));
+    cudaStream_t stream = (cudaStream_t)compute;
+    return outcome(mark(0, stream) && OK(cudaStreamWaitEvent(stream, (cudaEvent_t)ticket, 0)) &&
+                   unmark(0, stream));
 }
 
 bool is_done(GpuTicket *ticket) {
@@ -104,18 +145,21 @@ bool is_done(GpuTicket *ticket) {
     return status == cudaSuccess;
 }
 
-KernelError check(bool *busy) {
-    *busy = false;
+KernelError check() {
     for (const GpuTeam &team : teams) {
         ncclResult_t state = ncclSuccess;
         cudaError_t status = cudaStreamQuery(team.stream);
         if (status == cudaErrorNotReady) cudaGetLastError();
-        *busy = *busy || status == cudaErrorNotReady;
         if ((status != cudaErrorNotReady && !note(status, "a transfer")) ||
             !OK(ncclCommGetAsyncError(team.comm, &state)) || !note(state, "a transfer"))
             return failure;
     }
     return nullptr;
+}
+
+void drain() {
+    for (const GpuTeam &team : teams)
+        OK(cudaStreamSynchronize(team.stream));
 }
 
 void leave() {
@@ -127,6 +171,7 @@ void leave() {
 } // namespace
 
 extern "C" __attribute__((visibility("default"))) const NcclModule *luatrain_nccl() {
-    static const NcclModule module = {new_id, join, start, finish, is_done, check, leave};
+    static const NcclModule module = {new_id, join,     start, finish, is_done,
+                                      check,  progress, drain, leave};
     return &module;
 }

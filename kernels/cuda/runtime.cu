@@ -2,9 +2,14 @@
  * the allocator gets back can be handed out again at once. */
 #include "kernels/cuda/runtime.cuh"
 
+#include <atomic>
 #include <chrono>
 #include <cstdio>
 #include <thread>
+
+#include "kernels/cuda/mismatch.cuh"
+
+static __global__ void probe() {}
 
 namespace {
 
@@ -24,10 +29,34 @@ struct {
     cudaEvent_t stage_free[STAGES];
     int stage, capability;
     size_t staged;
-    float *scratch;
-    int64_t scratch_floats;
+    GpuScratch scratch;
+    std::atomic<uint64_t> call; /* see current_call */
+    uint64_t calls;
     char failure[512], name[256];
 } gpu;
+
+void number_call() {
+    gpu.call.store(++gpu.calls, std::memory_order_relaxed);
+}
+
+/* While one of these lives, the watchdog knows that the host is in CUDA. They may nest. */
+struct Call {
+    bool nested = gpu.call != 0;
+    Call() { number_call(); }
+    ~Call() { gpu.call.store(nested ? ++gpu.calls : 0, std::memory_order_relaxed); }
+};
+
+template <auto function, class... Arguments> auto watched(Arguments... arguments) {
+    Call call;
+    return function(arguments...);
+}
+
+/* The working memory goes back once the launches are made, as any tensor's may. */
+template <auto kernel, class Args> KernelError run_kernel(Stream stream, const Args *args) {
+    KernelError error = watched<kernel>(stream, args);
+    gpu.scratch.give_back();
+    return error;
+}
 
 bool is_pending(cudaError_t status) {
     if (status == cudaErrorNotReady) cudaGetLastError(); /* or the next launch might report it */
@@ -36,15 +65,12 @@ bool is_pending(cudaError_t status) {
 
 bool wait_for_stream() {
     using Clock = std::chrono::steady_clock;
-    double waited = 0;
-    for (auto last = Clock::now();;) {
+    for (auto start = Clock::now();;) {
+        number_call(); /* to ask again is not to be blocked */
         cudaError_t status = cudaStreamQuery(gpu.stream);
         if (!is_pending(status)) return cuda_note(status, "a kernel");
-        auto now = Clock::now();
-        waited += std::min(1.0, std::chrono::duration<double>(now - last).count());
-        last = now;
-        if (waited < 0.05) continue;
-        KernelError reason = gpu.watch ? gpu.watch(&waited) : nullptr;
+        if (Clock::now() - start < std::chrono::milliseconds(50)) continue;
+        KernelError reason = gpu.watch ? gpu.watch() : nullptr;
         if (reason) return cuda_fail("waiting for the GPU", reason);
         std::this_thread::sleep_for(std::chrono::microseconds(200));
     }
@@ -84,7 +110,7 @@ KernelError upload(Stream, void *device, const void *host, size_t bytes) {
     return cuda_outcome();
 }
 
-/* It waits first, as a copy to pageable memory would wait with no time limit. */
+/* It waits first, as a copy to pageable memory would not notice NCCL's errors. */
 KernelError download(Stream stream, void *host, const void *device, size_t bytes) {
     KernelError error = synchronize(stream);
     if (error || bytes == 0) return error;
@@ -107,13 +133,22 @@ void unreserve(void *segment, size_t) {
 KernelError count(int *devices) {
     *devices = 0; /* a failure leaves it unwritten */
     cudaError_t status = cudaGetDeviceCount(devices);
-    if (status != cudaErrorNoDevice) cuda_note(status, "cudaGetDeviceCount");
+    if (status != cudaErrorNoDevice) cuda_note(status, "starting CUDA");
     cudaGetLastError();
     return cuda_outcome();
 }
 
+KernelError uuid(int index, char bytes[GPU_UUID_BYTES]) {
+    cudaDeviceProp properties;
+    if (CUDA(cudaGetDeviceProperties(&properties, index)))
+        memcpy(bytes, properties.uuid.bytes, GPU_UUID_BYTES);
+    return cuda_outcome();
+}
+
+/* Asking about a kernel loads it, which shows whether the GPU can run this build's code. */
 bool open_device(int index, size_t *free_bytes) {
     cudaDeviceProp properties;
+    cudaFuncAttributes attributes;
     size_t total = 0;
     if (!CUDA(cudaGetDeviceProperties(&properties, index))) return false;
     snprintf(gpu.name, sizeof gpu.name, "%s", properties.name);
@@ -121,6 +156,7 @@ bool open_device(int index, size_t *free_bytes) {
     if (properties.major < 8) return cuda_fail(gpu.name, "luatrain needs compute capability 8.0");
     bool ok =
         CUDA(cudaSetDevice(index)) &&
+        cuda_note(cudaFuncGetAttributes(&attributes, (const void *)probe), gpu.name) &&
         CUDA(cudaStreamCreateWithFlags(&gpu.stream, cudaStreamNonBlocking)) &&
         CUDA(cudaHostAlloc((void **)&gpu.stages, STAGES * STAGE_BYTES, cudaHostAllocDefault)) &&
         CUDA(cudaHostAlloc((void **)&gpu.fault_on_host, sizeof(int), cudaHostAllocMapped)) &&
@@ -131,16 +167,19 @@ bool open_device(int index, size_t *free_bytes) {
     return ok && cuda_start_blas() && CUDA(cudaMemGetInfo(free_bytes, &total));
 }
 
-KernelError open(int index, Stream *stream, const char **name, size_t *free_bytes) {
+KernelError open(int index, GpuScratch scratch, Stream *stream, const char **name,
+                 size_t *free_bytes) {
+    gpu.scratch = scratch;
     open_device(index, free_bytes);
     *stream = (Stream)gpu.stream;
     *name = gpu.name;
     return cuda_outcome();
 }
 
-#define KERNEL_ENTRY(name, Args) cuda_##name,
-const Backend backend = {
-    reserve, unreserve, upload, download, synchronize, cuda_load, KERNELS(KERNEL_ENTRY)};
+#define KERNEL_ENTRY(name, Args) run_kernel<cuda_##name, Args>,
+const Backend backend = {watched<reserve>,     watched<unreserve>,   watched<upload>,
+                         watched<download>,    watched<synchronize>, watched<cuda_load>,
+                         KERNELS(KERNEL_ENTRY)};
 
 } // namespace
 
@@ -168,7 +207,9 @@ bool cuda_fail(const char *call, const char *reason) {
 }
 
 bool cuda_note(cudaError_t status, const char *call) {
-    return status == cudaSuccess || cuda_fail(call, cudaGetErrorString(status));
+    if (status == cudaSuccess) return true;
+    std::string mismatch = explain_mismatch(status, gpu.capability);
+    return cuda_fail(call, mismatch.empty() ? cudaGetErrorString(status) : mismatch.c_str());
 }
 
 KernelError cuda_outcome() {
@@ -180,13 +221,10 @@ KernelError cuda_outcome() {
 }
 
 float *cuda_scratch(int64_t floats) {
-    if (gpu.scratch && floats <= gpu.scratch_floats) return gpu.scratch;
-    if (gpu.scratch) unreserve(gpu.scratch, 0);
-    gpu.scratch_floats = floats + floats / 4 + (1 << 20); /* packed batches vary in size */
-    gpu.scratch = (float *)reserve(gpu.scratch_floats * sizeof(float));
-    if (!gpu.scratch)
-        cuda_fail("a kernel's working space", "out of memory. Use a smaller --batch_size.");
-    return gpu.scratch;
+    void *memory = nullptr;
+    KernelError error = gpu.scratch.take(floats * sizeof(float), &memory);
+    if (error) cuda_fail("a kernel's working space", error);
+    return (float *)memory;
 }
 
 #define TEXT_OF(number) #number
@@ -196,9 +234,11 @@ extern "C" __attribute__((visibility("default"))) const CudaModule *luatrain_cud
     static const CudaModule module = {
         "CUDA runtime " VERSION_TEXT(CUDART_VERSION) ", cuBLAS",
         count,
+        uuid,
         open,
         [](GpuSetting setting, bool on) { gpu.settings[setting] = on; },
         [](GpuWatch watch) { gpu.watch = watch; },
+        [] { return gpu.call.load(std::memory_order_relaxed); },
         cuda_compile,
         &backend};
     return &module;

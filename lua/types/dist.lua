@@ -13,6 +13,7 @@
 ---@field poll fun(): boolean moves transfers along; true if all are done
 ---@field in_flight fun(): userdata? any transfer that still pins its tensors
 ---@field start fun(): integer?, integer|string the rank and the size, or nil and the reason
+---@field drain fun() waits for the transfers between GPUs
 ---@field stop fun()
 ---@field abort fun(status: integer)
 ---@field time_limit fun(seconds?: number): number

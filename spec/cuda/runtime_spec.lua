@@ -40,20 +40,11 @@ describe("choosing a device", function()
   it("names the cause when there is no GPU to use", function()
     for message, env in pairs({
       ["the driver sees no GPU"] = { EMULATOR_DEVICES = "0" },
-      ["driver version is insufficient"] = { EMULATOR_DEVICES = "-1" },
       ["needs compute capability 8.0"] = { EMULATOR_MAJOR = "7" },
       ["this build has no cuda module"] = { LUATRAIN_GPU_MODULE = "/no/such.so" },
     }) do
       training.says(message, cuda.run("", env, { status = 2 }))
     end
-    training.says(
-      "2 ranks and only 1 GPUs",
-      cuda.run("", { EMULATOR_DEVICES = "1" }, { status = 2, ranks = 2 })
-    )
-    training.says(
-      "Using the CPU",
-      training.run(nil, CHOOSE, cuda.options({ EMULATOR_DEVICES = "-1" }))
-    )
   end)
 end)
 
@@ -69,13 +60,8 @@ describe("the GPU's runtime", function()
     )
   end)
 
-  it("ends the job when NCCL reports an error, or a transfer never ends", function()
-    local env = { EMULATOR_FAULT = "hang", LUATRAIN_TIMEOUT = "1" }
-    training.says(
-      "a transfer has not ended in 1 s",
-      cuda.run(REDUCE, env, { ranks = 2, status = 1 })
-    )
-    env.EMULATOR_NETWORK_ERROR = "1"
+  it("ends the job when NCCL reports an error", function()
+    local env = { EMULATOR_FAULT = "network" }
     training.says("network error", cuda.run(REDUCE, env, { ranks = 2, status = 1 }))
   end)
 

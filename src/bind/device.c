@@ -4,6 +4,7 @@
 #include "bind/check.h"
 #include "bind/core.h"
 #include "core/gpu.h"
+#include "dist/launcher.h"
 #include "kernels/cpu/isa.h"
 
 enum { MAX_THREADS = 1024 };
@@ -44,10 +45,23 @@ static int bind_gpu_libraries(lua_State *L) {
     return 1;
 }
 
+/* gpu_claim(index) -> whether no other rank of this job has that GPU, or nil and the reason */
+static int bind_gpu_claim(lua_State *L) {
+    int index = (int)check_integer(L, 1, "the index", 0, INT32_MAX);
+    char uuid[GPU_UUID_BYTES];
+    Error error;
+    const CudaModule *cuda = gpu_cuda(&error);
+    KernelError failure = cuda ? cuda->uuid(index, uuid) : NULL;
+    if (failure) error_set(&error, "%s", failure);
+    if (!cuda || failure) return bind_failure(L, &error);
+    lua_pushboolean(L, launcher_claim(uuid, sizeof uuid));
+    return 1;
+}
+
 /* gpu_open(index) -> true, or nil and the reason */
 static int bind_gpu_open(lua_State *L) {
     Error error;
-    if (!device_open_gpu((int)check_integer(L, 1, "the index", 0, INT32_MAX), &error))
+    if (!device_open_gpu((int)check_integer(L, 1, "the index", 0, INT32_MAX), gpu_scratch, &error))
         return bind_failure(L, &error);
     lua_pushboolean(L, true);
     return 1;
@@ -127,6 +141,7 @@ void bind_devices(lua_State *L) {
         {"describe_device", bind_describe_device},
         {"gpu_count", bind_gpu_count},
         {"gpu_libraries", bind_gpu_libraries},
+        {"gpu_claim", bind_gpu_claim},
         {"gpu_open", bind_gpu_open},
         {"gpu_set", bind_gpu_set},
         {"use_device", bind_use_device},

@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "bind/check.h"
+#include "dist/collectives.h"
 #include "dist/world.h"
 
 /* start() -> rank, size; or nil and the reason */
@@ -13,6 +14,13 @@ static int bind_start(lua_State *L) {
     lua_pushinteger(L, world()->rank);
     lua_pushinteger(L, world()->size);
     return 2;
+}
+
+/* drain(); waits for the transfers between GPUs */
+static int bind_drain(lua_State *L) {
+    (void)L;
+    gpu_collectives_drain();
+    return 0;
 }
 
 /* stop() */
@@ -65,6 +73,7 @@ static int bind_to_string(lua_State *L) {
 int open_dist(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"start", bind_start},
+        {"drain", bind_drain},
         {"stop", bind_stop},
         {"abort", bind_abort},
         {"time_limit", bind_time_limit},

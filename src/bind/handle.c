@@ -144,18 +144,22 @@ static void collect(lua_State *L, Device *device) {
     device->used_after_collection = device->allocator.used;
 }
 
-void fill_storage(lua_State *L, Storage *storage) {
-    if (storage_fill_cached(storage)) return;
+bool try_fill_storage(lua_State *L, Storage *storage, Error *error) {
+    if (storage_fill_cached(storage)) return true;
     /* Lua's collector sees only handles, so it is run when the bytes behind them grow by a
      * quarter. Training never gets here after its first steps. */
     Device *device = storage->device;
     size_t survived = device->used_after_collection;
     if (device->allocator.used + storage->bytes > survived + survived / 4 + UNCOLLECTED_BYTES)
         collect(L, device);
-    Error error;
-    if (storage_fill(storage, &error)) return;
+    if (storage_fill(storage, error)) return true;
     collect(L, device);
-    if (!storage_fill(storage, &error)) bind_error(L, "%s", error.message);
+    return storage_fill(storage, error);
+}
+
+void fill_storage(lua_State *L, Storage *storage) {
+    Error error;
+    if (!try_fill_storage(L, storage, &error)) bind_error(L, "%s", error.message);
 }
 
 /* is_tensor(value) -> boolean */

@@ -3,11 +3,12 @@
 #define LUATRAIN_BIND_HANDLE_H
 
 #include "bind/bind.h"
+#include "bind/scratch.h"
 #include "core/tensor.h"
 
 /* Runs a kernel, and raises its error. */
 #define LAUNCH(L, device, kernel, args)                                                            \
-    check_kernel(L, (device)->backend->kernel((device)->stream, args))
+    check_kernel(L, (scratch_prepare(L, device), (device)->backend->kernel((device)->stream, args)))
 
 void check_kernel(lua_State *L, KernelError error);
 
@@ -34,6 +35,7 @@ Tensor *push_view(lua_State *L, const Tensor *view);
 
 /* Gives a hollow storage memory, and collects Lua's garbage first if that may spare the system. */
 void fill_storage(lua_State *L, Storage *storage);
+bool try_fill_storage(lua_State *L, Storage *storage, Error *error);
 
 /* Adds the metatable, and the functions on handles and scopes, to the table on top. */
 void bind_handles(lua_State *L);

@@ -18,10 +18,10 @@ Device *device_cpu(void) {
     return &cpu;
 }
 
-bool device_open_gpu(int index, Error *error) {
+bool device_open_gpu(int index, GpuScratch scratch, Error *error) {
     const CudaModule *cuda = gpu_cuda(error);
     if (!cuda || gpu.backend) return cuda != NULL;
-    KernelError failure = cuda->open(index, &gpu.stream, &gpu.variant, &gpu.free_bytes);
+    KernelError failure = cuda->open(index, scratch, &gpu.stream, &gpu.variant, &gpu.free_bytes);
     if (failure) return error_set(error, "%s", failure);
     gpu.backend = cuda->backend;
     gpu.allocator.unpooled = getenv("LUATRAIN_NO_POOL") != NULL;

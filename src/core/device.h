@@ -4,6 +4,7 @@
 
 #include "core/allocator.h"
 #include "core/error.h"
+#include "kernels/gpu.h"
 
 typedef struct {
     const char *name;
@@ -19,7 +20,7 @@ typedef struct {
 Device *device_cpu(void);
 
 /* Makes this GPU the device "cuda". */
-bool device_open_gpu(int index, Error *error);
+bool device_open_gpu(int index, GpuScratch scratch, Error *error);
 
 Device *device_open(const char *name, Error *error);
 

@@ -56,6 +56,9 @@ extern const Collectives gpu_collectives;
 
 /* Whether NCCL has reported no failure. */
 bool gpu_collectives_check(Error *error);
+
+/* Makes the host wait for every transfer; `wait` makes only the device do so. */
+void gpu_collectives_drain(void);
 void gpu_collectives_stop(void);
 
 /* Moves the host's transfers along. Any thread that holds the world's lock may call it. */

@@ -17,6 +17,10 @@ int launcher_local_size(void);
 /* The mpirun, or its daemon, that started this process, through any scripts; 0 if there is none. */
 pid_t launcher_process(void);
 
+/* Takes something on this host, known by these bytes, until the process ends. False if another
+ * rank of the job has it. No other rank need take part. */
+bool launcher_claim(const void *name, size_t bytes);
+
 /* A variable's value as a whole number, or `fallback` if it is not set to one. */
 int launcher_number(const char *name, int fallback);
 

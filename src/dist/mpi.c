@@ -222,6 +222,7 @@ static void rest(double idle_seconds) {
 }
 
 static bool wait(Transfer *transfer, Error *error) {
+    static int64_t excuses_seen;
     double moved = world_now(), now = moved, waited = 0;
     world_lock();
     while (transfer->state && !failed) {
@@ -232,7 +233,7 @@ static bool wait(Transfer *transfer, Error *error) {
         now = world_now();
         waited += fmin(now - before, 1); /* a longer gap means that this process was suspended */
         if (messages_passed != passed_before) moved = now;
-        if (moved == now || (waited > 0.01 && world_has_excuse())) waited = 0;
+        if (moved == now || (waited > 0.01 && world_has_excuse(&excuses_seen))) waited = 0;
         if (waited > world_time_limit()) fail_late(first_in_lane(transfer), world_time_limit());
         world_unlock();
         rest(now - moved);

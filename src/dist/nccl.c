@@ -1,9 +1,10 @@
 /* Collectives for a GPU's memory, through NCCL. Waiting for one only orders the device's streams.
- * The time limit applies when the host does wait for the device. */
+ * The watchdog keeps the time limit. */
 #include <stdlib.h>
 
 #include "core/gpu.h"
 #include "dist/collectives.h"
+#include "dist/watchdog.h"
 #include "dist/world.h"
 
 typedef struct Team Team;
@@ -16,22 +17,6 @@ struct Team {
 
 static const NcclModule *nccl;
 static Team *teams;
-
-static KernelError watch(double *seconds) {
-    static Error late;
-    bool busy = false;
-    KernelError failure = nccl->check(&busy);
-    if (failure) return failure;
-    world_lock();
-    if (!busy || world_has_excuse()) *seconds = 0;
-    world_unlock();
-    if (*seconds <= world_time_limit()) return NULL;
-    error_set(&late,
-              "a transfer has not ended in %g s. A rank is stuck or out of reach. If it is only "
-              "slow, raise LUATRAIN_TIMEOUT.",
-              world_time_limit());
-    return late.message;
-}
 
 /* The first member makes NCCL's id, and MPI takes it to the others. */
 static bool share_id(const Group *group, bool direct, char id[GPU_ID_BYTES], Error *error) {
@@ -57,10 +42,13 @@ static GpuTeam *find_team(const Group *group, bool direct, Error *error) {
             return team->joined;
     if (!nccl) nccl = gpu_nccl(error);
     if (!nccl || !share_id(group, direct, id, error)) return NULL;
-    gpu_cuda(error)->watch(watch);
+    gpu_cuda(error)->watch(nccl->check);
+    watchdog_start(gpu_cuda(error), nccl);
     Team *team = malloc(sizeof *team + bytes);
+    watchdog_set_stage(direct ? STAGE_PAIRING : STAGE_JOINING);
     KernelError failure =
         team ? nccl->join(id, group->size, group->rank, &team->joined) : "out of memory";
+    watchdog_set_stage(STAGE_OUTSIDE);
     if (failure) {
         free(team);
         error_set(error, "%s", failure);
@@ -100,30 +88,44 @@ static bool start(Transfer *transfer, Error *error) {
                         transfer->whole,
                         transfer->part};
     GpuTicket *ticket = NULL;
+    watchdog_set_stage(STAGE_STARTING);
     KernelError failure = nccl->start(team, &call, transfer->stream, &ticket);
+    watchdog_set_stage(STAGE_OUTSIDE);
     transfer->state = ticket;
     return !failure || error_set(error, "%s", failure);
 }
 
 static bool wait(Transfer *transfer, Error *error) {
+    watchdog_set_stage(STAGE_WAITING);
     KernelError failure = transfer->state ? nccl->finish(transfer->state, transfer->stream) : NULL;
+    watchdog_set_stage(STAGE_OUTSIDE);
     transfer->state = NULL;
     return !failure || error_set(error, "%s", failure);
 }
 
 static bool is_done(Transfer *transfer) {
     Error unused;
-    return (!transfer->state || nccl->is_done(transfer->state)) && wait(transfer, &unused);
+    watchdog_set_stage(STAGE_WAITING);
+    bool done = !transfer->state || nccl->is_done(transfer->state);
+    watchdog_set_stage(STAGE_OUTSIDE);
+    return done && wait(transfer, &unused);
 }
 
 const Collectives gpu_collectives = {.start = start, .is_done = is_done, .wait = wait};
 
 bool gpu_collectives_check(Error *error) {
-    bool busy = false;
-    KernelError failure = teams ? nccl->check(&busy) : NULL;
+    KernelError failure = teams ? nccl->check() : NULL;
     return !failure || error_set(error, "%s", failure);
 }
 
+void gpu_collectives_drain(void) {
+    watchdog_set_stage(STAGE_WAITING);
+    if (teams) nccl->drain();
+    watchdog_set_stage(STAGE_OUTSIDE);
+}
+
 void gpu_collectives_stop(void) {
+    watchdog_set_stage(STAGE_LEAVING);
     if (teams) nccl->leave();
+    watchdog_set_stage(STAGE_OUTSIDE);
 }

@@ -11,6 +11,7 @@
 
 #include "dist/collectives.h"
 #include "dist/launcher.h"
+#include "dist/watchdog.h"
 
 enum { ABORT_SECONDS = 5, BUSY_NAP_NS = 200000, IDLE_NAP_NS = 10000000 };
 
@@ -51,15 +52,20 @@ bool world_set_patient(bool patient) {
     return atomic_exchange(&is_patient, patient);
 }
 
-bool world_has_excuse(void) {
-    bool excused = is_patient;
-    for (;;) {
+static int64_t count_excuses(void) {
+    static int64_t excuses;
+    for (;; excuses++) {
         int found = 0;
         MPI_Iprobe(MPI_ANY_SOURCE, 0, state.busy_channel, &found, MPI_STATUS_IGNORE);
-        if (!found) return excused;
+        if (!found) return excuses;
         MPI_Recv(NULL, 0, MPI_BYTE, MPI_ANY_SOURCE, 0, state.busy_channel, MPI_STATUS_IGNORE);
-        excused = true;
     }
+}
+
+bool world_has_excuse(int64_t *seen) {
+    int64_t before = *seen;
+    *seen = count_excuses();
+    return is_patient || *seen != before;
 }
 
 static void say_busy(void) {
@@ -82,11 +88,12 @@ static void *run_background(void *unused) {
                 say_busy();
                 said_busy = world_now();
             }
-            world_has_excuse(); /* lets MPI send those, and keeps the others' from piling up */
+            count_excuses(); /* lets MPI send those, and keeps the others' from piling up */
         }
         bool moving = !state.one_host && !host_collectives_idle();
         if (moving) host_collectives_advance();
         world_unlock();
+        watchdog_check();
         nanosleep(&(struct timespec){.tv_nsec = moving ? BUSY_NAP_NS : IDLE_NAP_NS}, NULL);
     }
     return unused;
@@ -154,11 +161,17 @@ static void exit_now(int signal_number) {
 }
 
 void world_abort(int status) {
-    (void)fflush(NULL);
     if (state.running) {
+        sigset_t only_alarm; /* the background thread blocks every signal */
+        sigemptyset(&only_alarm);
+        sigaddset(&only_alarm, SIGALRM);
+        pthread_sigmask(SIG_UNBLOCK, &only_alarm, NULL);
         abort_status = status; /* MPI_Abort waits for a launcher that may be out of reach */
         (void)signal(SIGALRM, exit_now);
         alarm(ABORT_SECONDS);
+    }
+    (void)fflush(NULL);
+    if (state.running) {
         world_lock();
         MPI_Abort(MPI_COMM_WORLD, status);
     }

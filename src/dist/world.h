@@ -3,6 +3,7 @@
 #define LUATRAIN_DIST_WORLD_H
 
 #include <mpi.h>
+#include <stdint.h>
 
 #include "core/error.h"
 
@@ -22,7 +23,7 @@ bool world_start(Error *error);
 /* Every rank calls this, with no transfer in flight. */
 void world_stop(void);
 
-/* Ends every rank's process. */
+/* Ends every rank's process. Any thread may call it, without the lock. */
 _Noreturn void world_abort(int status);
 
 /* A background thread also calls MPI, so each call is made with this lock held. */
@@ -40,7 +41,8 @@ void world_set_time_limit(double seconds);
  * theirs do not. Returns the old setting. */
 bool world_set_patient(bool patient);
 
-/* Whether this rank is patient, or another has said so since the last call. Needs the lock. */
-bool world_has_excuse(void);
+/* Whether this rank is patient, or another has said so since the last call with this counter.
+ * Needs the lock. */
+bool world_has_excuse(int64_t *seen);
 
 #endif

@@ -84,9 +84,12 @@ function dist._finalize()
     local ok, problem = native.wait(flight)
     if not ok then errors.fatal("%s", problem) end
   end
+  native.drain()
+  local limit = native.time_limit()
   -- One rank may have a long last job. Unlike `patiently`, this excuses nobody else's waits.
   native.time_limit(math.huge)
   dist.barrier()
+  native.time_limit(limit)
   native.stop()
 end
 

@@ -9,6 +9,9 @@ local gpu = {}
 
 local opened = false
 
+---@type number?
+local claimed
+
 ---@param name string
 ---@return integer?
 local function number_in(name)
@@ -22,20 +25,34 @@ local function has_driver()
     ~= nil
 end
 
+---Each rank may see other GPUs under the same numbers, as with Slurm's --gpus-per-task. So a rank
+---starts at the one that its place on the host gives, and takes the first that no other rank has.
+---@param count integer GPUs that this process sees
+---@return integer index
+local function claim(count)
+  local place = number_in("OMPI_COMM_WORLD_LOCAL_RANK") or number_in("SLURM_LOCALID") or 0
+  for turn = 0, count - 1 do
+    local index = (place + turn) % count
+    local free, problem = core.gpu_claim(index)
+    if problem then errors.fatal("%s", problem) end
+    if free then return index end
+  end
+  return errors.user(
+    "this host has more ranks than GPUs: this rank sees %d, and other ranks have taken %s. "
+      .. "Start one rank a GPU, or use --device cpu.",
+    count,
+    count == 1 and "it" or "them"
+  )
+end
+
 ---@param count integer GPUs that this process sees
 ---@return integer index
 local function own_index(count)
-  local ranks = number_in("OMPI_COMM_WORLD_LOCAL_SIZE") or 1
-  local index = number_in("LUATRAIN_GPU")
-    or ranks <= count
-      and (number_in("OMPI_COMM_WORLD_LOCAL_RANK") or number_in("SLURM_LOCALID") or 0) % count
-  if not index then
-    errors.user(
-      "this host has %d ranks and only %d GPUs. Start one rank a GPU, or use --device cpu.",
-      ranks,
-      count
-    )
+  local chosen = os.getenv("LUATRAIN_GPU") or ""
+  if chosen ~= "" and not (chosen:find("^%d+$") and tonumber(chosen) < count) then
+    errors.user("LUATRAIN_GPU is %q, but must be a number from 0 to %d.", chosen, count - 1)
   end
+  claimed = tonumber(chosen) or claimed or claim(count)
   if count > 1 and not host.launcher_rank then
     local words = require("luatrain.run.code").command_line()
     log.note(
@@ -46,7 +63,7 @@ local function own_index(count)
       words
     )
   end
-  return index --[[@as integer]]
+  return claimed --[[@as integer]]
 end
 
 ---Makes the GPU the default device, if there is one.
@@ -63,7 +80,7 @@ function gpu.take(needed)
       if needed then
         errors.user("--device cuda: %s. Use --device cpu.", problem or "the driver sees no GPU")
       end
-      if problem then log.warn("there is a GPU driver, but %s. Using the CPU.", problem) end
+      if problem then log.warn("cannot use the GPU: %s. Using the CPU.", problem) end
       return false
     end
     require("luatrain.gpu.check").run()

@@ -27,6 +27,11 @@ size_t size_of(ncclDataType_t type) {
     return type == ncclInt64 ? 8 : type == ncclBfloat16 ? 2 : type == ncclUint8 ? 1 : 4;
 }
 
+void hang_if(const std::string &stage) {
+    while (plants(("hang at " + stage).c_str()))
+        pause();
+}
+
 cudaStream_t latest; /* of the last call, which runs after all the others */
 
 /* Every rank's bytes. All must have made the same call. */
@@ -90,6 +95,7 @@ ncclResult_t exchange(const char *name, ncclComm_t comm, cudaStream_t stream, in
                     : sent > received ? target == source + comm->rank * received
                                       : source == target + comm->rank * sent;
     if (overlaps && !in_place) return ncclInvalidUsage;
+    hang_if("connect");
     std::string call =
         name + std::to_string(detail) + " " + std::to_string(std::max(sent, received));
     /* A call blocks this thread, so calls on different streams must run in the order of making. */
@@ -131,17 +137,19 @@ ncclResult_t ncclCommInitRank(ncclComm_t *comm, int nranks, ncclUniqueId commId,
     if (rank < 0 || rank >= nranks || !getenv("EMULATOR_FOLDER")) return ncclInvalidArgument;
     *comm = new ncclComm{std::string(getenv("EMULATOR_FOLDER")) + "/" + commId.internal, nranks,
                          rank, 0};
+    hang_if("start");
     swap(*comm, "join", "");
     return ncclSuccess;
 }
 
 ncclResult_t ncclCommDestroy(ncclComm_t comm) {
+    hang_if("stop");
     delete comm;
     return ncclSuccess;
 }
 
 ncclResult_t ncclCommGetAsyncError(ncclComm_t, ncclResult_t *asyncError) {
-    *asyncError = getenv("EMULATOR_NETWORK_ERROR") ? ncclRemoteError : ncclSuccess;
+    *asyncError = plants("network") ? ncclRemoteError : ncclSuccess;
     return ncclSuccess;
 }
 

@@ -1,12 +1,14 @@
 /* A stand-in for the CUDA runtime. Device memory starts as NaN, ends at a guard page, and can be
  * touched only while a stream's work runs. */
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <cstdio>
 #include <deque>
 #include <map>
 #include <set>
+#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
@@ -54,12 +56,14 @@ void protect(int access) {
 }
 
 void run_to(cudaStream_t stream, int64_t mark) {
+    static const int delay = setting("EMULATOR_DELAY_MS", 0);
     if (!stream || stream->done >= mark) return;
     if (running++ == 0) protect(PROT_READ | PROT_WRITE);
     while (stream->done < mark) {
         std::function<void()> work = std::move(stream->queue.front());
         stream->queue.pop_front();
         work();
+        if (delay > 0 && stream->number == 1) usleep(delay * 1000);
         stream->done++;
     }
     if (--running == 0) protect(PROT_NONE);
@@ -76,6 +80,19 @@ size_t free_bytes() {
     for (auto [start, bytes] : allocations)
         left -= bytes;
     return left;
+}
+
+/* CUDA_VISIBLE_DEVICES is read up to its first wrong number. */
+std::vector<int> visible_devices() {
+    int count = setting("EMULATOR_DEVICES", 4);
+    const char *chosen = getenv("CUDA_VISIBLE_DEVICES");
+    std::vector<int> numbers;
+    std::istringstream list(chosen ? chosen : "");
+    for (int number = 0; !chosen && number < count; number++)
+        numbers.push_back(number);
+    for (int number = 0; list >> number && number >= 0 && number < count; list.ignore())
+        numbers.push_back(number);
+    return numbers;
 }
 
 void on_fault(int) {
@@ -106,12 +123,13 @@ bool is_device(const void *address, size_t bytes) {
 }
 
 void enqueue(cudaStream_t stream, std::function<void()> work) {
-    static const int eager = setting("EMULATOR_EAGER", 0);
+    static const int eager = setting("EMULATOR_EAGER", 0),
+                     depth = setting("EMULATOR_QUEUE", INT32_MAX);
     if (!is_stream(stream)) fail("work was given to the default stream, or to none");
     if (tracing()) return;
     stream->queue.push_back(std::move(work));
     stream->given++;
-    if (stream->number == eager) run_to(stream, stream->given);
+    run_to(stream, stream->given - (stream->number == eager ? 0 : depth)); /* a full queue blocks */
 }
 
 void launch(const void *kernel, unsigned blocks, int threads, size_t shared, cudaStream_t stream,
@@ -141,30 +159,43 @@ cudaError_t cudaGetLastError() {
 
 const char *cudaGetErrorString(cudaError_t error) {
     static std::string text;
-    text = error == cudaErrorInsufficientDriver
-               ? "CUDA driver version is insufficient for CUDA runtime version"
-               : "error " + std::to_string(error);
+    text = "error " + std::to_string(error);
     return text.c_str();
 }
 
+cudaError_t cudaDriverGetVersion(int *version) {
+    *version = setting("EMULATOR_DRIVER", CUDART_VERSION); /* 0 for none */
+    return cudaSuccess;
+}
+
+/* A driver serves any toolkit of its own major version. */
 cudaError_t cudaGetDeviceCount(int *count) {
-    int devices = setting("EMULATOR_DEVICES", 4);
-    if (devices <= 0) return refuse(devices < 0 ? cudaErrorInsufficientDriver : cudaErrorNoDevice);
-    *count = devices;
+    if (setting("EMULATOR_DRIVER", CUDART_VERSION) / 1000 < CUDART_VERSION / 1000)
+        return refuse(cudaErrorInsufficientDriver);
+    if (visible_devices().empty()) return refuse(cudaErrorNoDevice);
+    *count = (int)visible_devices().size();
     return cudaSuccess;
 }
 
 cudaError_t cudaSetDevice(int device) {
     if (signal(SIGSEGV, on_fault) == SIG_ERR) fail("cannot catch faults");
-    return device >= 0 && device < setting("EMULATOR_DEVICES", 4) ? cudaSuccess
-                                                                  : refuse(cudaErrorInvalidDevice);
+    return (size_t)device < visible_devices().size() ? cudaSuccess : refuse(cudaErrorInvalidDevice);
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int device) {
+    if (cudaError_t refusal = cudaSetDevice(device)) return refusal;
+    int number = visible_devices()[device];
     *properties = {};
     properties->major = setting("EMULATOR_MAJOR", 9);
-    snprintf(properties->name, sizeof properties->name, "emulated GPU %d", device);
-    return cudaSetDevice(device);
+    properties->uuid.bytes[15] = (char)number;
+    snprintf(properties->name, sizeof properties->name, "emulated GPU %d", number);
+    return cudaSuccess;
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes *attributes, const void *) {
+    *attributes = {};
+    if (plants("no code")) return refuse(cudaErrorNoKernelImageForDevice);
+    return plants("new PTX") ? refuse(cudaErrorUnsupportedPtxVersion) : cudaSuccess;
 }
 
 cudaError_t cudaMemGetInfo(size_t *free, size_t *total) {
@@ -191,6 +222,8 @@ cudaError_t cudaFree(void *address) {
     auto found = allocations.find((char *)address);
     if (found == allocations.end()) return refuse(cudaErrorInvalidValue);
     counts.waits++;
+    for (cudaStream_t stream : streams) /* it may wait for any, but a caller cannot rely on that */
+        if (stream->number > 1) run_to(stream, stream->given);
     madvise(page_of(found->first), found->first - page_of(found->first) + found->second,
             MADV_DONTNEED);
     allocations.erase(found); /* the range stays unreadable, so late work on it faults */
@@ -200,6 +233,13 @@ cudaError_t cudaFree(void *address) {
 cudaError_t cudaHostAlloc(void **address, size_t bytes, unsigned) {
     *address = calloc(1, bytes);
     pinned[(char *)*address] = bytes;
+    return cudaSuccess;
+}
+
+cudaError_t cudaHostRegister(void *address, size_t bytes, unsigned flags) {
+    if (!address || bytes == 0 || flags > 15) return refuse(cudaErrorInvalidValue);
+    if (lies_in(pinned, address, 1)) return refuse(cudaErrorHostMemoryAlreadyRegistered);
+    pinned[(char *)address] = bytes;
     return cudaSuccess;
 }
 
@@ -227,7 +267,7 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t *stream, unsigned flags) {
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
     if (!is_stream(stream)) return refuse(cudaErrorInvalidResourceHandle);
     counts.waits++;
-    if (plants("hang") && streams.size() > 1) return cudaErrorNotReady;
+    if (plants("network") && streams.size() > 1) return cudaErrorNotReady;
     run_to(stream, stream->given);
     return cudaSuccess;
 }
@@ -273,7 +313,7 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpy
 }
 
 cudaError_t cudaMemsetAsync(void *to, int value, size_t bytes, cudaStream_t stream) {
-    if (!is_device(to, bytes)) return refuse(cudaErrorInvalidValue);
+    if (!is_device(to, bytes) && !lies_in(pinned, to, bytes)) return refuse(cudaErrorInvalidValue);
     enqueue(stream, [=] { memset(to, value, bytes); });
     return cudaSuccess;
 }
