@@ -68,16 +68,6 @@ if get_option('fuzz')
   )
 endif
 
-executable('luatrain', sources, 'src/main.c',
-  c_args: places,
-  include_directories: root,
-  dependencies: dependencies,
-  link_whole: cpu_backend,
-  export_dynamic: true, # Lua's C modules find the interpreter here
-  gnu_symbol_visibility: 'hidden', # or our names would replace those modules' own
-  install: true,
-)
-
 nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
 if nvcc.found()
   fs = import('fs')
@@ -98,6 +88,20 @@ if nvcc.found()
     subdir('spec/cuda/emulator')
   endif
 endif
+
+# conda's NCCL needs the C++ library beside it, and a process keeps the first one that it loads.
+program_rpath = nvcc.found() and fs.exists(cuda_home / 'lib/libstdc++.so.6') ? cuda_home / 'lib' : ''
+executable('luatrain', sources, 'src/main.c',
+  c_args: places,
+  include_directories: root,
+  dependencies: dependencies,
+  link_whole: cpu_backend,
+  export_dynamic: true, # Lua's C modules find the interpreter here
+  gnu_symbol_visibility: 'hidden', # or our names would replace those modules' own
+  build_rpath: program_rpath,
+  install_rpath: program_rpath,
+  install: true,
+)
 
 install_subdir('lua', install_dir: data_dir)
 install_subdir('recipes', install_dir: data_dir)
