@@ -1,5 +1,6 @@
 -- Times a whole training step on random tokens: forward, loss, backward, clipping and AdamW.
--- It prints one JSON line. scripts/compare runs PyTorch beside it.
+-- It leaves out the making of the batch, and prints one JSON line. scripts/compare runs PyTorch
+-- beside it.
 local json = require("luatrain.json")
 local lt = require("luatrain")
 
@@ -77,7 +78,8 @@ local function random_ids(count)
   return ids
 end
 
-local function step()
+---@return luatrain.Batch
+local function new_batch()
   local own = {}
   for _ = lt.dist.rank + 1, samples, lt.dist.size do
     own[#own + 1] = {
@@ -87,6 +89,11 @@ local function step()
   end
   local batch = lt.data.batch(own, { sources = translates })
   batch.weight = #own / samples
+  return batch
+end
+
+---@param batch luatrain.Batch
+local function step(batch)
   local loss = model:loss(batch)
   loss:backward({ sync = true })
   optimizer:clip(1)
@@ -96,9 +103,12 @@ end
 
 ---@return number seconds
 local function timed_step()
-  local start = lt.machine.clock()
-  lt.scope(step)
-  return lt.machine.clock() - start
+  return lt.scope(function()
+    local batch = new_batch()
+    local start = lt.machine.clock()
+    lt.scope(step, batch)
+    return lt.machine.clock() - start
+  end)
 end
 
 local first = timed_step()
@@ -126,4 +136,9 @@ repeat
     io.stdout:flush()
   end
 until not (opt.turns and io.read())
-if opt.profile then lt.profile(step) end
+if opt.profile then
+  local batch = new_batch()
+  lt.profile(function()
+    step(batch)
+  end)
+end
