@@ -5,7 +5,7 @@ foreach source : cuda_sources + nccl_sources
 endforeach
 
 shared_library('emulator', as_cpp, 'cublas.cpp', 'fibers.cpp', 'library.cpp', 'limits.cpp',
-  'nccl.cpp', 'runtime.cpp',
+  'nccl.cpp', 'nvrtc.cpp', 'runtime.cpp',
   name_prefix: 'luatrain-',
   include_directories: root,
   cpp_args: [
@@ -14,8 +14,8 @@ shared_library('emulator', as_cpp, 'cublas.cpp', 'fibers.cpp', 'library.cpp', 'l
     # A 16-byte access to a misaligned address faults on a GPU.
     '-fsanitize=alignment', '-fsanitize-undefined-trap-on-error',
   ],
-  link_args: ['-Wl,-Bsymbolic', cuda_link_flags, '-lnvrtc'], # NVRTC needs no GPU
-  build_rpath: cuda_rpath,
+  link_args: '-Wl,-Bsymbolic',
+  build_rpath: cuda_rpath, # for NVRTC
   gnu_symbol_visibility: 'hidden',
   override_options: 'optimization=2',
 )
