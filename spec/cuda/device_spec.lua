@@ -1,6 +1,8 @@
+-- gpu-check runs the specs that are tagged #gpu, and those tagged #two_gpus if it sees two.
 local cuda = require("spec.cuda.support")
 local fs = require("luatrain.fs")
 local host = require("luatrain.host")
+local support = require("spec.support")
 local training = require("spec.support.training")
 
 if not cuda.available then return pending("the GPU's specs need a build with the CUDA toolkit") end
@@ -40,30 +42,33 @@ describe("on the GPU #gpu", function()
     it("every kernel agrees with the CPU's, with eager stream " .. eager, function()
       local options =
         cuda.options({ EMULATOR_EAGER = eager, LUATRAIN_NO_POOL = eager == "0" and "1" or nil })
-      assert.equal(
-        "90 cases\n",
-        training.run(nil, { host.root .. "/spec/cuda/kernels.lua" }, options).stdout
-      )
+      local output = training.run(nil, { host.root .. "/spec/cuda/kernels.lua" }, options).stdout
+      assert.truthy(cuda.all_agree(output), output)
     end)
   end
 
   for i, job in ipairs(JOBS) do
-    it(
-      job:match("%S+") .. " has the CPU's losses on one rank, and on two, plain and sharded",
-      function()
-        local expected, halved =
-          losses(job .. SMALL .. "--device cpu"), job .. SMALL .. "--device cuda --batch_size 1"
-        assert.tensors_close(
-          expected,
-          losses(job .. SMALL .. "--device cuda", cuda.options()),
-          1e-4
-        )
-        for turn, flags in ipairs({ "", " --fsdp" }) do
-          local options = cuda.options({ EMULATOR_EAGER = tostring((i + turn) % 3) }, { ranks = 2 })
-          assert.tensors_close(expected, losses(halved .. flags, options), 1e-4, flags)
-        end
+    local name, on_cpu = job:match("%S+"), nil
+    local function expected()
+      on_cpu = on_cpu or losses(job .. SMALL .. "--device cpu")
+      return on_cpu
+    end
+
+    it(name .. " has the CPU's losses", function()
+      assert.tensors_close(
+        expected(),
+        losses(job .. SMALL .. "--device cuda", cuda.options()),
+        1e-4
+      )
+    end)
+
+    it(name .. " has them on two ranks, plain and sharded #two_gpus", function()
+      local halved = job .. SMALL .. "--device cuda --batch_size 1"
+      for turn, flags in ipairs({ "", " --fsdp" }) do
+        local options = cuda.options({ EMULATOR_EAGER = tostring((i + turn) % 3) }, { ranks = 2 })
+        assert.tensors_close(expected(), losses(halved .. flags, options), 1e-4, flags)
       end
-    )
+    end)
   end
 
   it("a run moves between devices, and generates the same text", function()
@@ -98,7 +103,13 @@ describe("on the GPU #gpu", function()
         (y:sum() + expected:sum()):backward()
         print(((y - expected):abs() + (x.grad - twin.grad):abs()):max():item() < tolerance * 2)
       end]]
+    if not cuda.real and support.execute({ "c++", "--version" }).status ~= 0 then
+      return pending("the emulator needs a C++ compiler to run a new kernel")
+    end
     local result = cuda.run(code)
+    if not cuda.real and result.stderr:find("libnvrtc[%w.]*: cannot open") then
+      return pending("this machine has no NVRTC")
+    end
     assert.same({ "true\ntrue\n", false }, { result.stdout, result.stderr:find("generic") ~= nil })
   end)
 
@@ -108,8 +119,10 @@ describe("on the GPU #gpu", function()
   end)
 
   for _, eager in ipairs({ "0", "1", "2" }) do
-    it("collectives work in groups and between two ranks, with eager stream " .. eager, function()
-      local code = [[local dist = lt.dist
+    it(
+      "collectives work in groups and pairs, with eager stream " .. eager .. " #two_gpus",
+      function()
+        local code = [[local dist = lt.dist
         local x, pair = lt.full({ 2 }, dist.rank + 1), dist.group({ 1, 0 })
         local whole = dist.all_gather(lt.zeros(4), x) * 2
         local part = dist.reduce_scatter(lt.zeros(2), whole, "max")
@@ -117,10 +130,11 @@ describe("on the GPU #gpu", function()
         if dist.rank == 1 then dist.send(part, 0) else part = dist.receive(lt.zeros(2), 1) + 1 end
         local all = lt.cat({ whole, pair.broadcast(x), part, dist.all_reduce(x:to("i64"), "sum") })
         if dist.rank == 0 then print(table.concat(all:totable(), " ")) end]]
-      assert.equal(
-        "2 2 4 4 2 2 5 5 4 4\n",
-        cuda.run(code, { EMULATOR_EAGER = eager }, { ranks = 2 }).stdout
-      )
-    end)
+        assert.equal(
+          "2 2 4 4 2 2 5 5 4 4\n",
+          cuda.run(code, { EMULATOR_EAGER = eager }, { ranks = 2 }).stdout
+        )
+      end
+    )
   end
 end)

@@ -29,4 +29,9 @@ function cuda.run(code, env, more)
   )
 end
 
+-- Whether kernels.lua printed no difference, and ran its cases.
+function cuda.all_agree(output)
+  return tonumber(output:match("^(%d+) cases\n$") or 0) >= 90
+end
+
 return cuda
