@@ -1,5 +1,6 @@
 ---The parts that run small cases: the GPU's specs, and the kernels under compute-sanitizer.
 local cuda = require("spec.cuda.support")
+local fs = require("luatrain.fs")
 local host = require("luatrain.host")
 
 local specs = {}
@@ -10,7 +11,12 @@ local NVIDIA_KERNELS = { "cublas", "cudnn", "cutlass", "gemm", "gemv", "nvjet" }
 ---@param check gpu.Runner
 ---@return { file: string, name: string }[]
 local function list(check)
-  local job, found = check:start({ host.executable, RUN, "--list", "--tags", "gpu", FOLDER }), {}
+  local words = { host.executable, RUN, "--list", "--tags", "gpu" }
+  for _, name in ipairs(fs.list(FOLDER)) do -- the emulator's own specs may need the toolkit to load
+    local path = fs.join(FOLDER, name)
+    if name:find("_spec%.lua$") and fs.read(path):find("#gpu") then table.insert(words, path) end
+  end
+  local job, found = check:start(words), {}
   for file, name in check:finish(job):output():gmatch("([%w_]+%.lua):%d+: ([^\n]*#gpu [^\n]*)") do
     found[#found + 1] = { file = FOLDER .. "/" .. file, name = name }
   end
