@@ -12,6 +12,7 @@
 ---@field is_released fun(tensor: Tensor): boolean
 ---@field info fun(value: any): luatrain.Info
 ---@field set_info fun(tensor: Tensor, info: luatrain.Info): Tensor
+---@field on_hollow fun(fill: fun())
 ---@field keep fun(tensor: Tensor): Tensor
 ---@field release fun(tensor: Tensor)
 ---@field scope_open fun(): integer

@@ -4,6 +4,7 @@
 #include "bind/handle.h"
 
 #define TENSOR_TYPE "luatrain.Tensor"
+#define ON_HOLLOW "luatrain.on_hollow"
 
 enum { UNCOLLECTED_BYTES = 32 << 20 };
 
@@ -89,10 +90,17 @@ static void call_fill(lua_State *L, int index) {
     lua_settop(L, top);
 }
 
+static void call_on_hollow(lua_State *L) {
+    luaL_checkstack(L, 1, NULL);
+    lua_getfield(L, LUA_REGISTRYINDEX, ON_HOLLOW);
+    lua_isfunction(L, -1) ? lua_call(L, 0, 0) : lua_pop(L, 1);
+}
+
 Tensor *check_tensor(lua_State *L, int index) {
     Tensor *tensor = check_handle(L, index);
     if (tensor->storage->block) return tensor;
     if (to_handle(L, index)->has_info) call_fill(L, index);
+    if (!check_handle(L, index)->storage->block) call_on_hollow(L);
     if (!check_handle(L, index)->storage->block)
         bind_error(L,
                    "this %s tensor is a view of memory that was given up, as gradients are when "
@@ -191,6 +199,14 @@ static int bind_set_info(lua_State *L) {
     return 1;
 }
 
+/* on_hollow(function); it gets a last chance to fill a tensor that is read without memory */
+static int bind_on_hollow(lua_State *L) {
+    luaL_checktype(L, 1, LUA_TFUNCTION);
+    lua_settop(L, 1);
+    lua_setfield(L, LUA_REGISTRYINDEX, ON_HOLLOW);
+    return 0;
+}
+
 /* keep(tensor) -> tensor */
 static int bind_keep(lua_State *L) {
     check_handle(L, 1);
@@ -266,6 +282,7 @@ void bind_handles(lua_State *L) {
         {"is_released", bind_is_released},
         {"info", bind_info},
         {"set_info", bind_set_info},
+        {"on_hollow", bind_on_hollow},
         {"keep", bind_keep},
         {"release", bind_release},
         {"scope_open", bind_scope_open},

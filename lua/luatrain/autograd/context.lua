@@ -39,7 +39,9 @@ function Context:save(...)
       if not is_parameter(value) then
         saved[i] = core.keep(core.alias(value))
       elseif core.is_hollow(value) then
-        core.info(value).fill(value) -- or getting its values would count as a change
+        local info = core.info(value)
+        -- Getting its values later would count as a change, unless they are here in bf16.
+        if not (info.unit and info.unit:is_rounded_only()) then info.fill(value) end
       end
       versions[i] = core.version(value)
     end

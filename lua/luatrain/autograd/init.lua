@@ -96,7 +96,8 @@ autograd.prefetching = false
 local function await_parameters(...)
   for i = 1, select("#", ...) do
     local info = core.info((select(i, ...)))
-    if info and info.unit and info.unit.gathering then info.unit:gather() end
+    local unit = info and info.unit --[[@as luatrain.ShardedUnit?]]
+    if unit and unit.gathering then unit:await() end
   end
 end
 

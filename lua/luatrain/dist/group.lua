@@ -58,6 +58,7 @@ local function new_group(members, rank)
   for _, name in ipairs(COLLECTIVES) do
     local function start(tensor, ...)
       if tensor == group then error(("call %s with a dot, not a colon"):format(name), 2) end
+      if guard.before and #members > 1 then guard.before() end
       if guard.check then guard.check(members, name, tensor, ...) end
       native.poll() -- frees what handles that were dropped still pin
       local flight, problem = native[name](members, tensor, ...)

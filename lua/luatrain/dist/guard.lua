@@ -1,3 +1,4 @@
----Lets luatrain.live.votes see each collective before it starts.
----@type { check: fun(members: integer[], name: string, ...: any)? }
+---Lets others act before each collective starts: luatrain.layout.exact with `before`, and then
+---luatrain.live.votes with `check`.
+---@type { before: fun()?, check: fun(members: integer[], name: string, ...: any)? }
 return {}

@@ -13,7 +13,7 @@ local core = require("luatrain._core")
 ---@field finished boolean whether the gradients are summed
 ---@field spent boolean whether an optimizer has used them
 ---@field poison Tensor 0, or NaN if one of this step's losses was not finite
-local Layout = {}
+local Layout = { new_unit = Unit.new }
 Layout.__index = Layout
 
 ---@param group luatrain.Group
@@ -35,7 +35,7 @@ function Layout:add(parameters)
     table.insert(kinds[core.info(tensor).tracked and 1 or 2], tensor)
   end
   for _, list in ipairs(kinds) do
-    local unit = list[1] and Unit.new(self, list)
+    local unit = list[1] and self.new_unit(self, list)
     if unit then
       table.insert(units, unit)
       table.insert(self.units, unit)

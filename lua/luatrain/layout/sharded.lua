@@ -1,11 +1,14 @@
 ---Full sharding: a rank keeps its part of each unit, and a block is whole only while it runs.
 local Layout = require("luatrain.layout")
+local ShardedUnit = require("luatrain.layout.sharded_unit")
 local autograd = require("luatrain.autograd")
 local core = require("luatrain._core")
+local exact = require("luatrain.layout.exact")
 
 ---@class luatrain.ShardedLayout: luatrain.Layout
+---@field units luatrain.ShardedUnit[]
 ---@field private flight? { unit: luatrain.Unit, part: Tensor, transfer: luatrain.Transfer }
-local Sharded = setmetatable({}, Layout)
+local Sharded = setmetatable({ new_unit = ShardedUnit.new }, Layout)
 Sharded.__index = Sharded
 
 ---@param group luatrain.Group
@@ -41,23 +44,34 @@ function Sharded:scatter(unit)
   self.flight = { unit = unit, part = part, transfer = transfer }
 end
 
----@param units luatrain.Unit[]?
----@param action "prefetch"|"gather"|"release"
+---@param units luatrain.ShardedUnit[]?
+---@param action "prefetch"|"await"|"release"
 local function each(units, action)
   for _, unit in ipairs(units or {}) do
     unit[action](unit)
   end
 end
 
----@param units luatrain.Unit[]
+---@param units luatrain.ShardedUnit[]
+---@param following luatrain.ShardedUnit[]?
+local function enter(units, following)
+  exact.ask() -- for a block that this one runs within
+  each(units, "prefetch")
+  each(units, "await")
+  each(following, "prefetch")
+  exact.begin(units)
+end
+
+---@param units luatrain.ShardedUnit[]
 ---@return any ...
-local function released(units, ...)
+local function leave(units, ...)
+  exact.finish(units)
   each(units, "release")
   return ...
 end
 
 ---Runs one block with its weights present, now and again in the backward pass.
----@param blocks luatrain.Unit[][] the units of each block
+---@param blocks luatrain.ShardedUnit[][] the units of each block
 ---@param index integer
 ---@param fn function
 ---@return any ...
@@ -65,16 +79,14 @@ function Sharded:run_block(blocks, index, fn, ...)
   local units, region = blocks[index], {}
   function region.enter()
     if self.flight and self.flight.unit == units[1] then self:land() end -- it ran twice in a row
-    each(units, "gather")
-    each(blocks[index - 1], "prefetch")
+    enter(units, blocks[index - 1])
   end
   function region.leave()
-    each(units, "release")
+    leave(units)
     if units[1] and units[1].trained then self:scatter(units[1]) end
   end
-  each(units, "gather")
-  each(blocks[index + 1], "prefetch")
-  return released(units, autograd.within(region, fn, ...))
+  enter(units, blocks[index + 1])
+  return leave(units, autograd.within(region, fn, ...))
 end
 
 function Sharded.send_finished() end
@@ -97,6 +109,7 @@ function Sharded:settle()
   self:land()
   for _, unit in ipairs(self.units) do
     unit:release()
+    unit.exact_runs = 0
     if not core.is_hollow(unit.grads) then core.drop(unit.grads) end
     unit:mark("written", false)
   end

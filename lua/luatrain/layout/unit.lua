@@ -19,8 +19,6 @@ local parameter = require("luatrain.nn.parameter")
 ---@field own_grads Tensor
 ---@field has_values? boolean
 ---@field has_own_grads? boolean
----@field gathering? luatrain.Transfer
----@field version? integer of the weights when they were gathered; nil if that failed to start
 local Unit = {}
 Unit.__index = Unit
 
@@ -63,7 +61,7 @@ function Unit.new(layout, parameters)
   end
   local own = math.ceil(used / ranks / ALIGNMENT) * ALIGNMENT
   local self = setmetatable({ layout = layout, parameters = parameters, used = used }, Unit)
-  self.trained, self.version = core.info(parameters[1]).tracked or false, 0
+  self.trained = core.info(parameters[1]).tracked or false
   self.own, self.count, self.first = own, own * ranks, layout.shard and own * layout.group.rank or 0
   self.weights, self.grads = buffer(self.count, "f32"), buffer(self.count, "f32")
   self.rounded = buffer(self.count, "bf16")
@@ -155,36 +153,17 @@ function Unit:reload(tensor)
   self:produce(tensor)
 end
 
----Under full sharding, starts to fetch the other ranks' parts.
-function Unit:prefetch()
-  self:give_values()
-  if not core.is_hollow(self.weights) then return end
-  self.version = nil
-  core.refill(self.weights)
-  self.gathering = self.layout.group.start.all_gather(self.weights, self.own_weights)
-  self.version = core.version(self.own_weights)
-  core.version(self.weights, self.version) -- the same weights, to ops that saved them
-end
-
----Makes all the weights present. Under full sharding, every rank must call it.
+---Makes all the weights present, in f32. Under full sharding, every rank must call it.
 function Unit:gather()
-  self:prefetch()
-  if self.gathering then self.gathering:wait() end
-  self.gathering = nil
+  self:give_values()
 end
 
 ---Under full sharding, gives up the other ranks' parts.
-function Unit:release()
-  if self.layout.shard ~= "all" or core.is_hollow(self.weights) then return end
-  self:gather()
-  if self.version and core.version(self.weights) ~= self.version then -- the user changed them in place
-    local changed = core.narrow(self.weights, 1, self.first + 1, self.own)
-    core.map("copy", self.own_weights, changed)
-    core.release(changed)
-  end
-  core.drop(self.weights)
-  core.drop(self.rounded)
-  self.rounded_version = nil
+function Unit.release(_) end
+
+---@return boolean whether the matrices are here in bf16 alone, as under full sharding
+function Unit.is_rounded_only(_)
+  return false
 end
 
 ---Brings the bf16 copy up to date.

@@ -84,7 +84,7 @@ end
 ---@param ok boolean
 ---@param idle fun()
 function votes.finish(ok, idle)
-  guard.check = nil
+  guard.before, guard.check = nil, nil -- the line may have failed inside a block
   repeat
     local running = false
     for _, vote in ipairs(cast({ ended = true, failed = not ok }, idle)) do
