@@ -50,7 +50,7 @@ describe("luatrain attach", function()
 
   it("survives lines that fail on one rank, and a client that dies, under sharding", function()
     local folder = live.folder()
-    local job = start(folder, "--fsdp", 2)
+    local job = start(folder, "--fsdp --dtype bf16", 2)
     local midway = [[
       local off = model.h[1].ln_2:hook({ gradient = function() assert(lt.dist.rank == 1) end })
       model:loss(lt.data.batch({ { 1, 2 } })):backward()
@@ -75,7 +75,10 @@ describe("luatrain attach", function()
     client:expect("\ncd\r")
     client:signal(9)
     finish(folder, job)
-    assert.equal(training.weights(live.unbroken("--fsdp", { ranks = 2 })), training.weights(folder))
+    assert.equal(
+      training.weights(live.unbroken("--fsdp --dtype bf16", { ranks = 2 })),
+      training.weights(folder)
+    )
   end)
 
   it("reloads a schedule and a required function, on request or on each save", function()
