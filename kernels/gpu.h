@@ -28,6 +28,16 @@ typedef struct {
     void (*give_back)(void);
 } GpuScratch;
 
+/* A text is NULL where it does not apply. */
+typedef struct {
+    bool built;
+    const char *version; /* of the library, once it has loaded */
+    const char *problem; /* why it cannot be used at all */
+    const char *refusal; /* why it last refused a shape */
+    int64_t plans;       /* shapes that it was asked to plan for */
+    int64_t passes;      /* of attention, forward or backward, that it has run */
+} CudnnStatus;
+
 /* The symbol luatrain_cuda. A process uses one GPU. */
 typedef struct {
     const char *libraries;
@@ -41,6 +51,8 @@ typedef struct {
     uint64_t (*current_call)(void);
     /* Writes machine code for the open GPU, with NVRTC. */
     KernelError (*compile)(const char *source, const char *path);
+    /* Loads cuDNN, if there is one. It needs no GPU. */
+    CudnnStatus (*cudnn)(void);
     const Backend *backend;
 } CudaModule;
 

@@ -74,7 +74,7 @@ KernelError cuda_attention(Stream, const AttentionArgs *args) {
                {args->sequences * args->heads, args->keys.longest > 64 ? BLOCK : 2 * WARP,
                 (WARP + args->keys.longest) * sizeof(float)},
                *args);
-    else if (!attention_tiled(*args, nullptr))
+    else if (!attention_cudnn(*args, nullptr) && !attention_tiled(*args, nullptr))
         attention_plain(*args, nullptr);
     return cuda_outcome();
 }
@@ -98,6 +98,8 @@ KernelError cuda_attention_backward(Stream, const AttentionBackwardArgs *args) {
     bool has_queries = check(args->forward);
     int64_t sequences = has_queries ? args->forward.sequences : 0;
     launch(clear_unused_keys, for_each_row(sequences + 1, args->dk.cols), *args, sequences);
-    if (has_queries && !attention_tiled(args->forward, args)) attention_plain(args->forward, args);
+    if (has_queries && !attention_cudnn(args->forward, args) &&
+        !attention_tiled(args->forward, args))
+        attention_plain(args->forward, args);
     return cuda_outcome();
 }

@@ -55,3 +55,6 @@ void attention_plain(const AttentionArgs &args, const AttentionBackwardArgs *bac
 
 /* The tiled path declines what it cannot do. */
 bool attention_tiled(const AttentionArgs &args, const AttentionBackwardArgs *backward);
+
+/* So does cuDNN's. */
+bool attention_cudnn(const AttentionArgs &args, const AttentionBackwardArgs *backward);

@@ -66,6 +66,13 @@ endforeach
 message('CUDA @0@, for the architectures @1@'.format(cuda_version, ', '.join(architectures)))
 cuda_flags += ['-gencode', 'arch=compute_@0@,code=compute_@0@'.format(architectures[-1])]
 
+# cuDNN is loaded on demand, so the build needs only its headers.
+has_cudnn = get_option('cudnn').require(
+  cc.compiles('#include <cudnn.h>\n_Static_assert(CUDNN_MAJOR == 9, "");', args: cuda_includes, name: 'cuDNN 9'),
+  error_message: 'found no cudnn.h of version 9',
+).allowed()
+cuda_sources += files(has_cudnn ? 'attention_cudnn.cu' : 'attention_cudnn_absent.cu')
+
 modules = {'cuda': [cuda_sources, ['-lcublas', '-lnvrtc']]}
 if cc.has_header('nccl.h', args: cuda_includes)
   modules += {'nccl': [nccl_sources, '-lnccl']}

@@ -240,6 +240,7 @@ extern "C" __attribute__((visibility("default"))) const CudaModule *luatrain_cud
         [](GpuWatch watch) { gpu.watch = watch; },
         [] { return gpu.call.load(std::memory_order_relaxed); },
         cuda_compile,
+        cudnn_status,
         &backend};
     return &module;
 }

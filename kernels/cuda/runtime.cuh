@@ -31,6 +31,7 @@ KernelError cuda_outcome();
 float *cuda_scratch(int64_t floats);
 
 bool cuda_start_blas();
+CudnnStatus cudnn_status();
 
 int cuda_capability(); /* such as 90 */
 KernelError cuda_compile(const char *source, const char *path);

@@ -56,6 +56,7 @@
 ---@field rotary fun(x: Tensor, positions: Tensor, frequencies: Tensor, inverse: boolean): Tensor
 ---@field describe_device fun(name?: string): string, string, boolean, integer
 ---@field gpu_count fun(): integer?, string?
+---@field gpu_cudnn fun(): luatrain.CudnnStatus?, string?
 ---@field gpu_libraries fun(): string?, string?
 ---@field gpu_claim fun(index: integer): boolean?, string?
 ---@field gpu_open fun(index: integer): boolean, string?

@@ -58,6 +58,28 @@ static int bind_gpu_claim(lua_State *L) {
     return 1;
 }
 
+static void set_text(lua_State *L, const char *name, const char *text) {
+    lua_pushstring(L, text);
+    lua_setfield(L, -2, name);
+}
+
+/* gpu_cudnn() -> the fields of CudnnStatus, or nil and the reason */
+static int bind_gpu_cudnn(lua_State *L) {
+    Error error;
+    const CudaModule *cuda = gpu_cuda(&error);
+    if (!cuda) return bind_failure(L, &error);
+    CudnnStatus status = cuda->cudnn();
+    lua_newtable(L);
+    lua_pushboolean(L, status.built);
+    lua_setfield(L, -2, "built");
+    set_text(L, "version", status.version);
+    set_text(L, "problem", status.problem);
+    set_text(L, "refusal", status.refusal);
+    set_number(L, "plans", (double)status.plans);
+    set_number(L, "passes", (double)status.passes);
+    return 1;
+}
+
 /* gpu_open(index) -> true, or nil and the reason */
 static int bind_gpu_open(lua_State *L) {
     Error error;
@@ -140,6 +162,7 @@ void bind_devices(lua_State *L) {
     static const luaL_Reg functions[] = {
         {"describe_device", bind_describe_device},
         {"gpu_count", bind_gpu_count},
+        {"gpu_cudnn", bind_gpu_cudnn},
         {"gpu_libraries", bind_gpu_libraries},
         {"gpu_claim", bind_gpu_claim},
         {"gpu_open", bind_gpu_open},

@@ -1,6 +1,7 @@
 ---Compares the GPU with the CPU before trusting it. A fast path that differs gives way to the plain one.
 local cases = require("luatrain.gpu.cases")
 local core = require("luatrain._core")
+local cudnn = require("luatrain.gpu.cudnn")
 local errors = require("luatrain.errors")
 local log = require("luatrain.log")
 
@@ -10,6 +11,8 @@ local check = {}
 ---@field name string its setting in kernels/gpu.h
 ---@field title string
 ---@field cases luatrain.Case[] each takes this path in bf16
+---@field is_missing? fun(): boolean whether the machine lacks what it needs
+---@field why_not_taken? fun(): string? asked after the cases, as the path may have declined them
 
 ---Each is compared with those before it on, and those after it off.
 ---@type luatrain.FastPath[]
@@ -23,6 +26,7 @@ check.PATHS = {
       cases.attending({ 9 }, 128, { heads = 1, causal = true, biased = true, p = 0.2 }),
     },
   },
+  cudnn,
 }
 
 ---@return table<string, true> names those in LUATRAIN_GPU_WITHOUT
@@ -55,10 +59,12 @@ end
 ---@param path luatrain.FastPath
 ---@return string? problem a difference, or an error
 local function compare_path(path)
+  if path.is_missing and path.is_missing() then return nil end
   for _, case in ipairs(path.cases) do
     local _, problem = pcall(cases.compare, case, 0, "bf16")
     if problem then return tostring(problem) end
   end
+  return path.why_not_taken and path.why_not_taken()
 end
 
 ---Switches on each fast path that is wanted and, unless LUATRAIN_GPU_CHECK is 0, agrees with the CPU.
