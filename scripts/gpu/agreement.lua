@@ -1,7 +1,6 @@
 ---Judges a training run in bf16 by PyTorch's, from the same weights and batches.
-local LOSS_TOLERANCE = 0.03
 local NORM_TOLERANCE = 0.05 -- relative. Adam hides a gradient's wrong scale from the losses.
-local LEAST_FALL = 10 * LOSS_TOLERANCE -- or the tolerance would pass a run that learns nothing
+local LEAST_FALL = 10 -- times the tolerance, which would otherwise pass a run that learns nothing
 
 local FALL = "PyTorch's loss goes from %.3f to %.3f, "
 local LOSSES = "and ours is at most %.4f away (step %d; %g is allowed); "
@@ -19,9 +18,10 @@ end
 
 ---@param peer gpu.Run
 ---@param own gpu.Run
+---@param tolerance number of each loss
 ---@return boolean agrees
 ---@return string description
-return function(peer, own)
+return function(peer, own, tolerance)
   local loss_gap, step, norm_gap, worst_name = -1, 0, -1, ""
   for i, loss in ipairs(peer.losses) do
     if gap(loss, own.losses[i]) > loss_gap then
@@ -35,8 +35,8 @@ return function(peer, own)
   end
   local first, last = peer.losses[1], peer.losses[#peer.losses]
   local description = FALL:format(first, last)
-    .. LOSSES:format(loss_gap, step, LOSS_TOLERANCE)
+    .. LOSSES:format(loss_gap, step, tolerance)
     .. NORMS:format(norm_gap * 100, worst_name, NORM_TOLERANCE * 100)
-  local agrees = loss_gap <= LOSS_TOLERANCE and norm_gap <= NORM_TOLERANCE
-  return agrees and first - last >= LEAST_FALL, description
+  local agrees = loss_gap <= tolerance and norm_gap <= NORM_TOLERANCE
+  return agrees and first - last >= LEAST_FALL * tolerance, description
 end

@@ -13,7 +13,7 @@ local speed = require("scripts.gpu.speed")
 local sys = require("luatrain._sys")
 local training = require("scripts.gpu.training")
 
-local SECONDS = 450 -- the rest of the 8 minutes is for starting and for killing what hangs
+local SECONDS = 440 -- the rest of the 8 minutes is for starting and for killing what hangs
 local EMULATED_SPECS_LIMIT = 330
 
 local given = lt.options({
@@ -31,7 +31,7 @@ local function part(name, limit, least, run, prepare)
   return { name = name, limit = limit * scale, least = least * scale, run = run, prepare = prepare }
 end
 
-local FIRST = part("machine", 30, 0, machine.describe)
+local FIRST = part("machine", 40, 0, machine.describe)
 local PARTS = { -- the most telling first
   part("start", 70, 0, machine.start),
   part("specs", 90, 20, specs.run),

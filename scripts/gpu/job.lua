@@ -34,15 +34,15 @@ end
 ---@param folder string a new one
 ---@return gpu.Job
 function Job.start(words, env, folder)
-  local command = { "timeout", "-s", "KILL", tostring(LONGEST_LIFE), "env" }
-  local first_setting = #command + 1
+  local settings = { "env" }
   for name, value in pairs(env) do
-    if value then table.insert(command, name .. "=" .. value) end
-    if not value then table.insert(command, first_setting, "--unset=" .. name) end
+    if value then table.insert(settings, name .. "=" .. value) end
+    if not value then table.insert(settings, 2, "--unset=" .. name) end
   end
   fs.mkdirs(folder)
-  local line = ("%s %s <>input >output 2>&1; echo $? >status"):format(
-    shell.line(command),
+  local line = ("%s timeout -s KILL %d %s <>input >output 2>&1; echo $? >status"):format(
+    shell.line(settings),
+    LONGEST_LIFE,
     shell.line(words)
   )
   local _, session = shell.run(
@@ -120,9 +120,11 @@ function Job:ready()
   return ("\n" .. self:output()):find("\nready\n") ~= nil
 end
 
+---@param however_it_ended? boolean for a peer, whose way of exiting is not what is checked
 ---@return table? figures its JSON line, if it succeeded
-function Job:figures()
-  local line = self.status == 0 and ("\n" .. self:output()):match('\n({"[^\n]*})\n')
+function Job:figures(however_it_ended)
+  local line = (self.status == 0 or however_it_ended)
+    and ("\n" .. self:output()):match('\n({"[^\n]*})\n')
   return line and json.decode(line) or nil
 end
 

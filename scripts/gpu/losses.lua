@@ -3,6 +3,10 @@ local agreement = require("scripts.gpu.agreement")
 local host = require("luatrain.host")
 local machine = require("scripts.gpu.machine")
 
+-- Rounding to bf16 moves the decoders' losses by under 0.001, and T5's, whose attention scores are
+-- not scaled, by up to 0.01.
+local TOLERANCES = { gpt2 = 0.01, llama = 0.01, t5 = 0.03 }
+
 ---@param check gpu.Runner
 ---@param folder string
 ---@param env? table
@@ -27,19 +31,20 @@ end
 ---@param check gpu.Runner
 ---@param peer gpu.Job
 ---@param folder string
-local function compare(check, peer, folder)
+---@param tolerance number
+local function compare(check, peer, folder, tolerance)
   check:await(function()
     return peer:ready() or peer:ended()
   end, 0.6)
   peer:release()
-  local expected = check:finish_alone(peer, 0.7):figures()
+  local expected = check:finish_alone(peer, 0.7):figures(true)
   if not expected then return check:blame("PyTorch", peer) end
   check:result("%s", peer:output():match("[%d,]+ weights[^\n]*"))
   show(check, "PyTorch", expected)
   local own = train(check, folder)
   if own then
     show(check, "luatrain", own)
-    local agrees, description = agreement(expected, own)
+    local agrees, description = agreement(expected, own, tolerance)
     check[agrees and "result" or "fail"](check, "%s", description)
     check:result(
       "a step takes %.1f ms, which is %.2f times as fast as eager transformers",
@@ -50,7 +55,7 @@ local function compare(check, peer, folder)
   end
   own = train(check, folder, machine.without(check, table.concat(machine.fast_paths(), ",")))
   if own then
-    local agrees, description = agreement(expected, own)
+    local agrees, description = agreement(expected, own, tolerance)
     check:result("with no fast path, the runs %s: %s", agrees and "agree" or "differ", description)
   end
 end
@@ -74,7 +79,7 @@ return function(model)
   end
   local function run(check)
     if not peer then return check:skip("it needs Python with PyTorch and transformers") end
-    compare(check, peer, folder)
+    compare(check, peer, folder, TOLERANCES[model])
   end
   return run, prepare
 end

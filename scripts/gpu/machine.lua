@@ -56,13 +56,20 @@ function machine.describe(check)
   local version = check:start({ host.executable, "--version" })
   local mpirun = check:start({ "mpirun", "--allow-run-as-root", "-np", "1", "true" })
   choose_device(check, check:finish(driver, 0.7))
-  check:quote(check:finish(version, 0.7):output())
+  if check:finish(version, 0.7).status == 0 then
+    check:quote(version:output())
+  else
+    check:blame("luatrain --version", version)
+  end
 
   for name in check:finish(python):output():gmatch("\n(%l+) ") do
     check.modules[name] = true
   end
   check:quote(python.status == 127 and "There is no Python." or python:output())
-  if not python.status then check:blame("Python", python) end
+  if not python.status then -- a cold disk must not cost all the comparisons
+    check:blame("Python", python)
+    check.modules = { torch = true, transformers = true }
+  end
 
   if check:finish(mpirun):output():find("unable to find network interfaces") then
     check.no_mpirun = "mpirun needs a network interface, and not even the loopback is up"
@@ -121,7 +128,11 @@ function machine.start(check)
       check:result("warning: %s", warning)
     end
   end
-  if not output:find("disagrees with the CPU") then check:result("no fast path gave way") end
+  if (check.env.LUATRAIN_GPU_CHECK or os.getenv("LUATRAIN_GPU_CHECK")) == "0" then
+    check:omit("the fast paths' comparison with the CPU, as LUATRAIN_GPU_CHECK is 0")
+  elseif not output:find("disagrees with the CPU") then
+    check:result("no fast path gave way")
+  end
 end
 
 return machine

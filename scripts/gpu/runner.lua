@@ -48,11 +48,16 @@ function Runner:say(format, ...)
   end
 end
 
+---@param line string for the summary alone
+function Runner:remember(line)
+  table.insert(self.outcome, line)
+end
+
 ---Says it now, and again in the summary.
 ---@param format string
 function Runner:result(format, ...)
   self:say(format, ...)
-  table.insert(self.outcome, format:format(...))
+  self:remember(format:format(...))
 end
 
 ---@param format string

@@ -4,8 +4,8 @@ local machine = require("scripts.gpu.machine")
 
 local speed = {}
 
-local BATCHES = { ["gpt2-long"] = 32, t5 = 128, cot = 256 }
-local PROFILE_LINES = 120
+local BATCHES = { ["gpt2-long"] = 32, t5 = 64, cot = 256 }
+local PROFILE_LINES, SUMMARY_LINES = 120, 9
 
 ---@param check gpu.Runner
 ---@param workload string
@@ -33,7 +33,8 @@ local function bench(check, workload, share, how)
   local words = { host.executable, "bench", "--device", "cuda", "--workload" }
   if how and how.profile then table.insert(words, 3, "--profile") end
   local job = check:start(with_settings(check, workload, words), how and how.env)
-  return check:finish_alone(job, share):figures() or check:blame("luatrain bench", job), job
+  local without = how and how.env and " without " .. how.env.LUATRAIN_GPU_WITHOUT or ""
+  return check:finish_alone(job, share):figures() or check:blame("bench" .. without, job), job
 end
 
 ---@param check gpu.Runner
@@ -46,7 +47,7 @@ local function time_peer(check, kind, peer, own, is_target)
     return peer:ready() or peer:ended()
   end, kind == "eager" and 0.4 or 0.85)
   peer:release()
-  local figures = peer:ready() and check:finish_alone(peer):figures()
+  local figures = peer:ready() and check:finish_alone(peer):figures(true)
   peer:stop()
   if not figures then
     if is_target then return check:blame(kind .. " PyTorch", peer) end
@@ -92,7 +93,12 @@ end
 ---@param check gpu.Runner
 function speed.profile(check)
   local figures, job = bench(check, "gpt2-long", 1, { profile = true })
-  if figures then check:quote(job:output(), PROFILE_LINES) end
+  if not figures then return end
+  check:quote(job:output(), PROFILE_LINES)
+  local lines = assert(job:output():match("\n(kernel .*)"), "no profile"):gmatch("[^\n]+")
+  for _ = 1, SUMMARY_LINES do
+    check:remember(lines() or "")
+  end
 end
 
 ---@param check gpu.Runner

@@ -44,7 +44,7 @@ def t5(small: bool):
 
 # A model's maker, its samples a step, their length, and the learning rate.
 JOBS = {"gpt2": (gpt2, 32, 1024, 1e-4), "llama": (llama, 8, 2048, 1e-4), "t5": (t5, 32, 512, 3e-4)}
-SMALL_JOB = 2, 24, 2e-3
+SMALL_JOB = 4, 38, 1.5e-3
 
 
 def text(vocab: int, length: int) -> list[int]:

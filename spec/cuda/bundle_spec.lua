@@ -10,7 +10,7 @@ describe("the comparison with PyTorch", function()
 
   it("allows rounding", function()
     assert.is_true(
-      (agreement(peer, { losses = { 10.9, 9.51, 8.09 }, grad_norms = peer.grad_norms }))
+      (agreement(peer, { losses = { 10.9, 9.505, 8.095 }, grad_norms = peer.grad_norms }, 0.01))
     )
   end)
 
@@ -22,7 +22,7 @@ describe("the comparison with PyTorch", function()
       ["50.00% (q;"] = { grad_norms = { q = 0.0005, v = 4 } },
       ["inf% (v;"] = { grad_norms = { q = 0.001 } },
     }) do
-      local agrees, description = agreement(peer, setmetatable(own, { __index = peer }))
+      local agrees, description = agreement(peer, setmetatable(own, { __index = peer }), 0.01)
       assert.is_false(agrees)
       assert.matches(expected, description, 1, true)
     end
@@ -30,7 +30,7 @@ describe("the comparison with PyTorch", function()
 
   it("refuses two runs that learn nothing", function()
     local flat = { losses = { 10.9, 10.9 }, grad_norms = peer.grad_norms }
-    assert.is_false((agreement(flat, flat)))
+    assert.is_false((agreement(flat, flat, 0.01)))
   end)
 end)
 
