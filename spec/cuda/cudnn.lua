@@ -2,6 +2,7 @@
 local Packing = require("luatrain.packing")
 local cases = require("luatrain.gpu.cases")
 local core = require("luatrain._core")
+local ffi = require("ffi")
 local json = require("luatrain.json")
 local lt = require("luatrain")
 
@@ -73,6 +74,12 @@ function cudnn.launch(shapes)
       out:sum():backward()
     end)
   end, shapes)
+end
+
+-- Prints which sound and unsound calls the library takes, in planning or in running.
+function cudnn.try(running)
+  ffi.cdef("const char *emulator_try_cudnn(bool running);")
+  io.write(ffi.string(ffi.load(os.getenv("LUATRAIN_GPU_MODULE")).emulator_try_cudnn(running)))
 end
 
 return cudnn

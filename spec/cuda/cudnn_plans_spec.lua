@@ -86,7 +86,14 @@ describe("the real cuDNN", function()
     )
   end)
 
-  it("does so for grouped heads with no mask", function()
+  it("takes and refuses what its stand-in does", function()
+    local code = ("dofile(%q).try(false)"):format(host.root .. "/spec/cuda/cudnn.lua")
+    local real = cuda.run(code, ENV).stdout
+    assert.matches(": taken\n.*: refused\n", real)
+    assert.equal(real, cuda.run(code).stdout)
+  end)
+
+  it("plans grouped heads with no mask as it does for its front end", function()
     assert.same(
       { { FORWARD, 256, 1569727586 }, { BACKWARD, 524544, 2586529005 } },
       plans_for({ sizes = { 2, 128, 4, 2, 64 }, packed = true })

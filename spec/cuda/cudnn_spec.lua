@@ -47,7 +47,7 @@ local function column(outcomes, name)
 end
 
 describe("cuDNN's attention", function()
-  it("agrees with the CPU over seeded shapes, forward and backward", function()
+  it("#gpu cuDNN agrees with the CPU over seeded shapes, forward and backward", function()
     local state = 2024
     local function pick(...)
       state = state * 16807 % 2147483647
@@ -70,14 +70,43 @@ describe("cuDNN's attention", function()
         packed = i % 4 < 2,
       }
     end
+    if cuda.real then -- GPT-2's and a Llama's, where cuDNN may choose other kernels
+      table.insert(shapes, { 4, 1024, 12, 12, 64, packed = true, causal = true })
+      table.insert(shapes, { 1, 2048, 8, 2, 128, causal = true })
+    end
     assert_passes(2, shapes)
   end)
 
-  it("shares its log-sums with the tiled kernels, in both directions", function()
+  it("#gpu cuDNN shares its log-sums with the tiled kernels, in both directions", function()
     assert_passes(1, {
       { 3, 128, 2, 1, 32, causal = true, only = "forward" },
       { 3, 128, 2, 1, 32, causal = true, only = "backward" },
     })
+  end)
+
+  it("#gpu cuDNN serves GPT-2 and Llama, with the gradients of the other kernels", function()
+    local code = [[
+      lt.machine.use({ dtype = "bf16" })
+      local core, tokens = require("luatrain._core"), {}
+      local config = { vocab_size = 16, max_length = 128, layers = 1, heads = 2, kv_heads = 1,
+        head_size = 16, d_model = 32, d_ff = 32, eps = 1e-5, rotary_base = 1e4 }
+      for i = 1, 129 do tokens[i] = i * i % 13 end
+      for _, name in ipairs({ "gpt2", "llama" }) do
+        local model, grads = require("luatrain.models." .. name)(config), { {}, {} }
+        local optimizer = lt.optim.AdamW((model:parameters()), { lr = 0.1 })
+        for turn, on in ipairs({ true, false }) do
+          core.gpu_set("cudnn", on)
+          optimizer:zero_grad()
+          model:loss(lt.data.batch({ { ids = tokens } })):backward({ sync = true })
+          for i, parameter in ipairs((model:parameters())) do
+            grads[turn][i] = parameter.grad:reshape(-1):clone()
+          end
+        end
+        local gap = (lt.cat(grads[1]) - lt.cat(grads[2])):norm() / lt.cat(grads[2]):norm()
+        print(core.gpu_cudnn().passes, gap:item() < 0.01)
+      end
+    ]]
+    assert.equal("2\ttrue\n4\ttrue\n", cuda.run(code).stdout)
   end)
 
   it("leaves to the other kernels what it cannot do, and plans nothing for that", function()
@@ -102,7 +131,7 @@ describe("cuDNN's attention", function()
     assert.same({ 2, 0, 0 }, column(assert_passes(2, { shape, shape, other }), "plans"))
   end)
 
-  it("repeats bit for bit", function()
+  it("#gpu cuDNN repeats bit for bit", function()
     local length = cuda.real and 2048 or 128
     local code = ([[
       lt.machine.use({ dtype = "bf16" })
@@ -118,7 +147,7 @@ describe("cuDNN's attention", function()
     assert.equal("0\t4\n", cuda.run(code).stdout)
   end)
 
-  it("stays in bounds under wrong spans, which are reported", function()
+  it("#gpu cuDNN stays in bounds under wrong spans, which are reported", function()
     local code = [[
       lt.machine.use({ dtype = "bf16" })
       local sequences = require("luatrain.packing").new({ 128, 128 })
@@ -164,6 +193,17 @@ describe("cuDNN's attention", function()
   end)
 end)
 
+describe("the stand-in for cuDNN", function()
+  emulated("refuses a call with unsound memory", function()
+    local code, count = ("dofile(%q).try(true)"):format(host.root .. "/spec/cuda/cudnn.lua"), 0
+    for name, outcome in cuda.run(code).stdout:gmatch("([^\n]*): (%a+)\n") do
+      assert.equal(name:find("^sound") and "taken" or "refused", outcome, name)
+      count = count + 1
+    end
+    assert.equal(8, count)
+  end)
+end)
+
 describe("the check of cuDNN at the start", function()
   local function start(env)
     env.LUATRAIN_GPU_CHECK = "1"
@@ -179,7 +219,7 @@ describe("the check of cuDNN at the start", function()
     return result.stdout, result.stderr
   end
 
-  it("goes through cuDNN, and leaves it on", function()
+  it("#gpu the check goes through cuDNN, and leaves it on", function()
     local printed, said = start({})
     assert.equal("2\t1\t1\n", printed)
     assert.not_matches("cuDNN", said)

@@ -40,7 +40,9 @@ local function print_version()
   io.write(("cpu: %s, OpenMP%s\n"):format(variant, core.has_onednn and ", oneDNN" or ""))
   io.write(("cuda: %s\n"):format(libraries or problem))
   local cudnn = core.gpu_cudnn()
-  if cudnn then io.write(("cudnn: %s\n"):format(cudnn.version or "not used: " .. cudnn.problem)) end
+  if cudnn then
+    io.write(("cudnn: %s\n"):format(cudnn.version or ("not used: " .. cudnn.problem)))
+  end
 end
 
 ---@param words string[] the recipe, and then its options

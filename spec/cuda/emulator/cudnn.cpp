@@ -114,9 +114,16 @@ bool is_supported(const GraphTensor &t) {
     if (t.alignment < 16) return false;
     if (t.type == CUDNN_DATA_FLOAT)
         return t.strides == Index{t.sizes[1] * t.sizes[2], t.sizes[2], 1, 1};
-    int inner = t.strides[3] == 1 ? 3 : 2, outer = 5 - inner;
+    int inner = t.strides[3] == 1 ? 3 : 2;
     return t.type == CUDNN_DATA_BFLOAT16 && t.strides[inner] == 1 && t.sizes[inner] % 8 == 0 &&
-           t.sizes[inner] <= 128 && (t.strides[0] | t.strides[1] | t.strides[outer]) % 8 == 0;
+           t.sizes[inner] <= 128;
+}
+
+/* The real library plans for any strides, but its kernels copy rows in units of 16 bytes. */
+bool is_aligned(const GraphTensor &t, const void *address) {
+    int64_t strides = t.strides[0] | t.strides[1] | std::max(t.strides[2], t.strides[3]);
+    return (uintptr_t)address % t.alignment == 0 &&
+           (t.type == CUDNN_DATA_FLOAT || strides % 8 == 0);
 }
 
 /* A graph, with what its engine needs. A forward pass is one kernel. A backward pass is three: the
@@ -277,7 +284,7 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
         if (!address || is_device(address, tensor.bytes()) == tensor.by_value)
             return refuse("a tensor is missing, short, or in the wrong memory");
         if (tensor.by_value) scalars[id] = *(float *)address;
-        if (!tensor.by_value && (uintptr_t)address % tensor.alignment != 0)
+        if (!tensor.by_value && !is_aligned(tensor, address))
             return refuse("a tensor is misaligned");
     }
     counts.launches += (double)engine.launches;

@@ -6,7 +6,7 @@ endforeach
 
 shared_library('emulator', as_cpp, 'cublas.cpp', 'fibers.cpp', 'library.cpp', 'limits.cpp',
   'nccl.cpp', 'nvrtc.cpp', 'runtime.cpp',
-  has_cudnn ? ['cudnn.cpp', 'cudnn_graph.cpp'] : [],
+  has_cudnn ? ['cudnn.cpp', 'cudnn_graph.cpp', 'cudnn_limits.cpp'] : [],
   name_prefix: 'luatrain-',
   include_directories: root,
   cpp_args: [
