@@ -34,7 +34,7 @@ end
 local FIRST = part("machine", 40, 0, machine.describe)
 local PARTS = { -- the most telling first
   part("start", 70, 0, machine.start),
-  part("specs", 90, 20, specs.run),
+  part("specs", 120, 20, specs.run),
   part("gpt2-losses", 80, 25, losses("gpt2")),
   part("gpt2-speed", 150, 35, speed.beside_pytorch("gpt2-long")),
   part("profile", 30, 10, speed.profile),

@@ -51,6 +51,12 @@ local function compare(check, peer, folder, tolerance)
       own.step_ms,
       expected.step_ms / own.step_ms
     )
+    local refusal = own.cudnn.refusal and ", and refused a shape: " .. own.cudnn.refusal or ""
+    check:result(
+      "cuDNN ran %d passes of attention, the start's check included%s",
+      own.cudnn.passes,
+      refusal
+    )
     if agrees then return end
   end
   own = train(check, folder, machine.without(check, table.concat(machine.fast_paths(), ",")))

@@ -121,6 +121,7 @@ function machine.start(check)
   check.gpus = tonumber(output:match("\n(%d+) GPUs\n"))
   check.device = output:match("\ncuda %(([^\n]*)%)")
   check:result("%s; GPUs in all: %d", check.device, check.gpus)
+  check:remember(output:match("\n(cuDNN: [^\n]*)"))
   for warning in output:gmatch("\nwarning: ([^\n]*)") do
     if warning:find("disagrees with the CPU") then
       check:fail("a fast path gave way: %s", warning)

@@ -11,14 +11,20 @@ local NVIDIA_KERNELS = { "cublas", "cudnn", "cutlass", "gemm", "gemv", "nvjet" }
 ---@param check gpu.Runner
 ---@return { file: string, name: string }[]
 local function list(check)
-  local words = { host.executable, RUN, "--list", "--tags", "gpu" }
+  local paths = {}
   for _, name in ipairs(fs.list(FOLDER)) do -- the emulator's own specs may need the toolkit to load
     local path = fs.join(FOLDER, name)
-    if name:find("_spec%.lua$") and fs.read(path):find("#gpu") then table.insert(words, path) end
+    if name:find("_spec%.lua$") and fs.read(path):find("#gpu") then table.insert(paths, path) end
   end
-  local job, found = check:start(words), {}
+  local job = check:start({ host.executable, RUN, "--list", "--tags", "gpu", unpack(paths) })
+  local found, is_listed = {}, {}
   for file, name in check:finish(job):output():gmatch("([%w_]+%.lua):%d+: ([^\n]*#gpu [^\n]*)") do
     found[#found + 1] = { file = FOLDER .. "/" .. file, name = name }
+    is_listed[FOLDER .. "/" .. file] = true
+  end
+  for _, path in ipairs(paths) do
+    local _, name = fs.split(path)
+    if not is_listed[path] then check:omit("%s, as this machine lacks what it needs", name) end
   end
   if job.status ~= 0 or not found[1] then check:blame("listing the specs", job) end
   return found

@@ -4,6 +4,8 @@ local lt = require("luatrain")
 
 print(lt.machine.use({ device = "cuda", dtype = "bf16" }))
 print(core.gpu_count() .. " GPUs")
+local cudnn = assert(core.gpu_cudnn())
+print("cuDNN: " .. (cudnn.problem and "NOT USED: " .. cudnn.problem or cudnn.version))
 local seen = {}
 for line in io.lines("/proc/self/maps") do
   local path = line:match("/.*/libcu[db][^/]*$")

@@ -1,5 +1,7 @@
 -- Trains on the weights and batches that scripts/peer/peer_losses.py wrote, and prints the same
 -- JSON line: each step's loss, the first step's gradient norms, and the median step's time.
+-- It adds how much of the attention cuDNN took.
+local core = require("luatrain._core")
 local json = require("luatrain.json")
 local lt = require("luatrain")
 local stock = require("luatrain.pretrained.stock")
@@ -40,4 +42,5 @@ for step, samples in ipairs(job.batches) do
 end
 table.sort(times)
 local step_ms = times[math.ceil(#times / 2)] * 1e3
-print(json.encode({ losses = losses, grad_norms = norms, step_ms = step_ms }))
+local cudnn = core.gpu_cudnn()
+print(json.encode({ losses = losses, grad_norms = norms, step_ms = step_ms, cudnn = cudnn }))
