@@ -3,7 +3,7 @@ local agreement = require("scripts.gpu.agreement")
 local host = require("luatrain.host")
 local machine = require("scripts.gpu.machine")
 
--- Rounding to bf16 moves the decoders' losses by under 0.001, and T5's, whose attention scores are
+-- Rounding to bf16 moves the decoders' losses by about 0.001, and T5's, whose attention scores are
 -- not scaled, by up to 0.01.
 local TOLERANCES = { gpt2 = 0.01, llama = 0.01, t5 = 0.03 }
 
