@@ -20,6 +20,12 @@ typedef struct StreamState *Stream;
 /* NULL on success, or else a message that lasts until the thread's next kernel. */
 typedef const char *KernelError;
 
+/* Where sums go: they replace the values there, or are added to them. An absent one is NULL. */
+typedef struct {
+    float *data;
+    bool accumulate;
+} Total;
+
 /* Generic kernels ---------------------------------------------------------------------------- */
 
 /* X(enumerator, name in Lua, number of inputs). A `_grad` op takes (dy, x). */
@@ -100,8 +106,10 @@ typedef struct {
 } TopkArgs;
 
 /* gather: picked[o, i, n] = table[o, index[o, i, n] - base, n], both of one type.
- * scatter_add: the reverse, summed in the order of i, into a table that is f32 if `picked` is a
- * float and otherwise of its type. An index out of range is an error. */
+ * scatter_add: the reverse, summed in a fixed order, into a table that is f32 if `picked` is a
+ * float and otherwise of its type.
+ * scatter: replaces whole slices of a float table, of either type. No index may come twice.
+ * An index out of range is an error. */
 typedef struct {
     Axis axis;     /* of the table */
     int64_t count; /* picked is [outer, count, inner] */
@@ -127,10 +135,11 @@ typedef struct {
 typedef struct {
     View a, b, c;
     float alpha;
-    bool accumulate;   /* only without an activation */
-    const float *bias; /* optional, [n] */
-    MapOp activation;  /* copy, relu, gelu, gelu_erf or silu */
-    void *before;      /* optional, laid out as c: receives the activation's input */
+    bool accumulate;              /* only without an activation */
+    const float *bias;            /* optional, [n] */
+    const uint16_t *rounded_bias; /* optional: the bias in bf16, which may serve for a bf16 c */
+    MapOp activation;             /* copy, relu, gelu, gelu_erf or silu */
+    void *before;                 /* optional, laid out as c: receives the activation's input */
 } MatmulArgs;
 
 /* Fused kernels ------------------------------------------------------------------------------ */
@@ -148,8 +157,31 @@ typedef struct {
     Dropout dropout;
 } DropoutArgs;
 
+/* dx = op(dy, x), for one of the `_grad` ops, and dbias gets the sums of its columns. With the op
+ * `copy` there is no x or dx, and dy is summed. All are contiguous, and dx may be x. */
+typedef struct {
+    MapOp op;
+    Matrix dy, x, dx;
+    Total dbias;
+} ActivationBackwardArgs;
+
+/* out = silu(gate) * up, on contiguous floats of one type. */
+typedef struct {
+    int64_t count;
+    DType dtype;
+    const void *gate, *up;
+    void *out;
+} SwigluArgs;
+
+/* `forward.out` is read: it is the result's gradient. */
+typedef struct {
+    SwigluArgs forward;
+    void *dgate, *dup;
+} SwigluBackwardArgs;
+
 /* Layer norm over each row, or RMS norm if `mean` is NULL. x and y are floats of any type. */
 typedef struct {
+    DropoutArgs sum; /* optional: its `out` is x, which is made in the same pass */
     Matrix x, y;
     const float *gain, *bias /* optional */;
     float eps;
@@ -159,8 +191,9 @@ typedef struct {
 /* dx = residual + the gradient through the norm. dx and `residual` have x's type. */
 typedef struct {
     Matrix x, dy, residual /* optional */, dx;
+    Matrix rounded; /* optional: receives dx as bf16 */
     const float *gain, *mean /* optional */, *inv_std;
-    float *dgain, *dbias; /* both optional, and added to */
+    Total dgain, dbias; /* both optional */
 } NormBackwardArgs;
 
 /* In each head, turns the pair (i, i + head_size / 2) by position * frequencies[i]. */
@@ -253,8 +286,10 @@ typedef struct {
 /* clang-format off */
 #define KERNELS(X) \
     X(map, MapArgs) X(reduce, ReduceArgs) X(cumsum, CumsumArgs) X(softmax, SoftmaxArgs) \
-    X(topk, TopkArgs) X(gather, IndexArgs) X(scatter_add, IndexArgs) X(random, RandomArgs) \
-    X(matmul, MatmulArgs) X(dropout, DropoutArgs) X(rotary, RotaryArgs) \
+    X(topk, TopkArgs) X(gather, IndexArgs) X(scatter, IndexArgs) X(scatter_add, IndexArgs) \
+    X(random, RandomArgs) X(matmul, MatmulArgs) X(activation_backward, ActivationBackwardArgs) \
+    X(swiglu, SwigluArgs) X(swiglu_backward, SwigluBackwardArgs) \
+    X(dropout, DropoutArgs) X(rotary, RotaryArgs) \
     X(norm, NormArgs) X(norm_backward, NormBackwardArgs) \
     X(attention, AttentionArgs) X(attention_backward, AttentionBackwardArgs) \
     X(cross_entropy, CrossEntropyArgs) X(sum_squares, SumSquaresArgs) \

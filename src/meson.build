@@ -1,8 +1,10 @@
 sources += files(
+  'bind/activation.c',
   'bind/attention.c',
   'bind/axis.c',
   'bind/bind.c',
   'bind/check.c',
+  'bind/deferred.c',
   'bind/device.c',
   'bind/dist.c',
   'bind/file.c',

@@ -2,7 +2,7 @@
 #ifndef LUATRAIN_KERNELS_CPU_DROPOUT_H
 #define LUATRAIN_KERNELS_CPU_DROPOUT_H
 
-#include "kernels/backend.h"
+#include "kernels/cpu/kernels.h"
 #include "kernels/cpu/simd.h"
 #include "kernels/random.h"
 
@@ -25,5 +25,8 @@ INLINE Vec dropout_factors(const DropoutRow *row, int64_t column) {
     DROPOUT_HASH(bits, row->word0, row->word1);
     return (Vec)((bits >= row->threshold) & (VecInt)vec_splat(row->growth));
 }
+
+/* One row of the dropout kernel. The norm calls it too, so both give the same bits. */
+void KERNEL(dropout_row)(const DropoutArgs *args, int64_t row);
 
 #endif

@@ -1,4 +1,4 @@
-/* Picking elements by index, and adding to them. */
+/* Picking elements by index, replacing them, and adding to them. */
 #include <inttypes.h>
 
 #include "kernels/cpu/elements.h"
@@ -45,6 +45,23 @@ KernelError KERNEL(gather)(Stream stream, const IndexArgs *args) {
     if (error || picked_count(args) == 0) return error;
     CPU_FOR(cpu_threads_for(picked_count(args)), i, args->axis.outer * args->count,
             gather_row(args, i / args->count, i % args->count));
+    return NULL;
+}
+
+static void replace_row(const IndexArgs *args, int64_t o, int64_t i) {
+    int64_t inner = args->axis.inner;
+    Array from = array_from(args->picked, (o * args->count + i) * inner);
+    Array to = array_from(args->table, table_row(args, o, i));
+    for (int64_t n = 0; n < inner; n += LANES)
+        vec_write(to.data, to.dtype, n, inner, vec_read(from.data, from.dtype, n, inner, 0));
+}
+
+KernelError KERNEL(scatter)(Stream stream, const IndexArgs *args) {
+    (void)stream;
+    KernelError error = check_indices(args);
+    if (error || picked_count(args) == 0) return error;
+    CPU_FOR(cpu_threads_for(picked_count(args)), i, args->axis.outer * args->count,
+            replace_row(args, i / args->count, i % args->count));
     return NULL;
 }
 

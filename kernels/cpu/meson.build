@@ -1,5 +1,6 @@
 # Compiled once for each instruction set.
 per_isa = files(
+  'activation.c',
   'attention.c',
   'attention_backward.c',
   'attention_tiles.c',

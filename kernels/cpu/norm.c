@@ -1,8 +1,7 @@
 /* Layer norm and RMS norm. A row stays in the first cache for all of its passes. */
 #include <omp.h>
 
-#include "kernels/cpu/kernels.h"
-#include "kernels/cpu/simd.h"
+#include "kernels/cpu/dropout.h"
 
 INLINE float row_mean(const void *x, DType dtype, int64_t cols) {
     Vec sum = {0};
@@ -37,6 +36,7 @@ INLINE void norm_row(NormArgs args, int64_t row, DType x_type, DType y_type) {
 }
 
 static void forward_row(const NormArgs *args, int64_t row) {
+    if (args->sum.out.data) KERNEL(dropout_row)(&args->sum, row);
     if (args->x.dtype == DTYPE_F32 && args->y.dtype == DTYPE_F32)
         norm_row(*args, row, DTYPE_F32, DTYPE_F32);
     else
@@ -56,6 +56,7 @@ INLINE void backward_row(NormBackwardArgs args, int64_t row, float *dgain, float
     const void *x = matrix_row(&args.x, row), *dy = matrix_row(&args.dy, row);
     const void *residual = args.residual.data ? matrix_row(&args.residual, row) : NULL;
     void *dx = matrix_row(&args.dx, row);
+    void *rounded = args.rounded.data ? matrix_row(&args.rounded, row) : NULL;
     int64_t cols = args.x.cols;
     float mean = args.mean ? args.mean[row] : 0, inv_std = args.inv_std[row];
 
@@ -76,13 +77,16 @@ INLINE void backward_row(NormBackwardArgs args, int64_t row, float *dgain, float
         Vec out = (grad - shift - unit * along) * inv_std;
         if (residual) out += vec_read(residual, x_type, i, cols, 0);
         vec_write(dx, x_type, i, cols, out);
+        if (rounded) vec_write(rounded, DTYPE_BF16, i, cols, out);
     }
 }
 
-static void add_sums(float *total, const float *sums, int64_t cols, int threads, int64_t stride) {
-    for (int thread = 0; total && thread < threads; thread++)
+static void add_sums(Total total, const float *sums, int64_t cols, int threads, int64_t stride) {
+    if (!total.data) return;
+    if (!total.accumulate) memset(total.data, 0, cols * sizeof *total.data);
+    for (int thread = 0; thread < threads; thread++)
         for (int64_t i = 0; i < cols; i++)
-            total[i] += sums[thread * stride + i];
+            total.data[i] += sums[thread * stride + i];
 }
 
 KernelError KERNEL(norm_backward)(Stream stream, const NormBackwardArgs *args) {

@@ -1,4 +1,4 @@
-/* What attention's three paths share. */
+/* What attention's paths share. */
 #pragma once
 
 #include <cfloat>
@@ -50,11 +50,17 @@ DEVICE float log_sum_of(float largest, float sum) {
     return sum == 0 ? INFINITY : largest + logf(sum);
 }
 
+/* What the plain path takes at a time: some sequences, and whole groups of their heads. Each buffer
+ * is [sequence, head, row, column]. */
+struct Chunk {
+    int64_t first, count, first_head, heads, queries, keys;
+};
+
 /* `backward` is null in the forward pass. The plain path takes any case. */
 void attention_plain(const AttentionArgs &args, const AttentionBackwardArgs *backward);
 
-/* The tiled path declines what it cannot do. */
-bool attention_tiled(const AttentionArgs &args, const AttentionBackwardArgs *backward);
-
-/* So does cuDNN's. */
+/* The others decline what they cannot do. */
 bool attention_cudnn(const AttentionArgs &args, const AttentionBackwardArgs *backward);
+bool attention_decode(const AttentionArgs &args);
+bool attention_tiled(const AttentionArgs &args);
+bool attention_tiled_backward(const AttentionBackwardArgs &all);

@@ -1,13 +1,12 @@
-/* Attention as cuBLAS products around a softmax, in f32. It pads a few sequences at a time to the
- * longest, so it stores their scores. */
+/* Attention as cuBLAS products around a softmax, in f32. It stores the scores of a few sequences at
+ * a time, padded to the longest, or of a few heads of one. */
 #include "kernels/cuda/attention.cuh"
 
+#ifdef __CUDACC__
 enum { MOST_SCORES = 1 << 26 };
-
-/* Some of the sequences. Each buffer is [sequence, head, row, column]. */
-struct Chunk {
-    int64_t first, count, queries, keys;
-};
+#else /* so that the emulator's small cases are cut up too */
+#define MOST_SCORES (emulator::tracing() ? 1 << 26 : 1 << 13)
+#endif
 
 /* Copies heads into a padded buffer, or back. Going back, heads that share a key head are added. */
 template <bool BACK>
@@ -15,9 +14,10 @@ static __global__ void move_heads(AttentionArgs args, Chunk chunk, Matrix matrix
                                   float *padded) {
     int64_t size = args.head_size, rows = by_key ? chunk.keys : chunk.queries;
     int64_t sharing = by_key ? args.heads / args.kv_heads : 1;
-    FOR_EACH(item, chunk.count * args.heads * rows * size) {
-        int64_t row = item / size % rows, head = item / size / rows % args.heads;
-        Sequence sequence = sequence_at(args, chunk.first + item / size / rows / args.heads);
+    FOR_EACH(item, chunk.count * chunk.heads * rows * size) {
+        int64_t row = item / size % rows,
+                head = chunk.first_head + item / size / rows % chunk.heads;
+        Sequence sequence = sequence_at(args, chunk.first + item / size / rows / chunk.heads);
         bool inside = row < (by_key ? sequence.keys : sequence.queries);
         int64_t at = (row + (by_key ? sequence.key_start : sequence.query_start)) * matrix.stride +
                      head / sharing * size + item % size;
@@ -34,9 +34,10 @@ static __global__ void move_heads(AttentionArgs args, Chunk chunk, Matrix matrix
  * into the scores'. */
 static __global__ void weigh(AttentionArgs args, Chunk chunk, float *all_scores,
                              float *all_dscores) {
-    FOR_EACH_GROUP(item, chunk.count * args.heads * chunk.queries, WARP) {
-        int query = (int)(item % chunk.queries), head = (int)(item / chunk.queries % args.heads);
-        Sequence sequence = sequence_at(args, chunk.first + item / chunk.queries / args.heads);
+    FOR_EACH_GROUP(item, chunk.count * chunk.heads * chunk.queries, WARP) {
+        int query = (int)(item % chunk.queries),
+            head = (int)(chunk.first_head + item / chunk.queries % chunk.heads);
+        Sequence sequence = sequence_at(args, chunk.first + item / chunk.queries / chunk.heads);
         float *scores = all_scores + item * chunk.keys,
               *dscores = all_dscores ? all_dscores + item * chunk.keys : nullptr;
         float largest = -FLT_MAX, sum = 0, mean = 0;
@@ -66,7 +67,7 @@ static __global__ void weigh(AttentionArgs args, Chunk chunk, float *all_scores,
 
 static __global__ void add_diagonals(AttentionArgs args, Chunk chunk, const float *dscores,
                                      float *dbias) {
-    FOR_EACH(item, args.heads * bias_count(args)) {
+    FOR_EACH(item, chunk.heads * bias_count(args)) {
         int64_t head = item / bias_count(args),
                 distance = item % bias_count(args) - args.keys.longest + 1;
         float sum = 0;
@@ -75,11 +76,11 @@ static __global__ void add_diagonals(AttentionArgs args, Chunk chunk, const floa
             for (int query = 0; query < sequence.queries; query++) {
                 int64_t key = query + sequence.keys - sequence.queries + distance;
                 if (key >= 0 && key < sequence.keys)
-                    sum += dscores[((i * args.heads + head) * chunk.queries + query) * chunk.keys +
+                    sum += dscores[((i * chunk.heads + head) * chunk.queries + query) * chunk.keys +
                                    key];
             }
         }
-        dbias[item] += sum;
+        dbias[chunk.first_head * bias_count(args) + item] += sum;
     }
 }
 
@@ -91,7 +92,7 @@ static View flip(View view) {
 
 static void pass_chunk(const AttentionArgs &args, const AttentionBackwardArgs *backward,
                        Chunk chunk, float *scratch) {
-    int64_t batch = chunk.count * args.heads, size = args.head_size;
+    int64_t batch = chunk.count * chunk.heads, size = args.head_size;
     auto take = [&](int64_t rows, int64_t cols) {
         View view = {scratch, DTYPE_F32, 3, {batch, rows, cols}, {rows * cols, cols, 1}};
         scratch += batch * rows * cols;
@@ -124,17 +125,22 @@ static void pass_chunk(const AttentionArgs &args, const AttentionBackwardArgs *b
     store(backward->dk, true, flip(dscores), q, args.scale);
     store(backward->dq, false, dscores, k, args.scale);
     if (backward->dbias)
-        launch(add_diagonals, for_each(args.heads * bias_count(args)), args, chunk,
+        launch(add_diagonals, for_each(chunk.heads * bias_count(args)), args, chunk,
                (const float *)dscores.data, backward->dbias);
 }
 
 void attention_plain(const AttentionArgs &args, const AttentionBackwardArgs *backward) {
     int64_t queries = std::max<int64_t>(args.queries.longest, 1),
             keys = std::max<int64_t>(args.keys.longest, 1);
-    int64_t each = args.heads * (2 * queries * keys + 4 * (queries + keys) * args.head_size);
-    int64_t most = std::clamp<int64_t>(MOST_SCORES / each, 1, args.sequences);
-    float *scratch = cuda_scratch(most * each);
-    for (int64_t first = 0; scratch && first < args.sequences; first += most)
-        pass_chunk(args, backward, {first, std::min(most, args.sequences - first), queries, keys},
-                   scratch);
+    int64_t each = (backward ? 2 : 1) * queries * keys + 4 * (queries + keys) * args.head_size;
+    int64_t sharing = args.heads / args.kv_heads;
+    int64_t heads = std::clamp<int64_t>(MOST_SCORES / each / sharing, 1, args.kv_heads) * sharing;
+    int64_t count = std::clamp<int64_t>(MOST_SCORES / each / args.heads, 1, args.sequences);
+    float *scratch = cuda_scratch(count * heads * each);
+    for (int64_t first = 0; scratch && first < args.sequences; first += count)
+        for (int64_t head = 0; head < args.heads; head += heads)
+            pass_chunk(args, backward,
+                       {first, std::min(count, args.sequences - first), head,
+                        std::min(heads, args.heads - head), queries, keys},
+                       scratch);
 }

@@ -25,17 +25,29 @@ DEVICE int col_of(int j, int i) {
     return j * 8 + lane_id() % 4 * 2 + i % 2;
 }
 
-/* Starts to copy a head's rows from `first` on. Those at or past `end` become zeros. */
+/* A head's columns in one sequence's rows, from where this thread's copies start. */
+struct Source {
+    const uint16_t *data;
+    int64_t stride;
+    int rows;
+};
+
+template <int SIZE> DEVICE Source source_of(const Matrix &matrix, int head, int start, int rows) {
+    int row = threadIdx.x / (SIZE / 8), col = threadIdx.x % (SIZE / 8) * 8;
+    return {(const uint16_t *)matrix.data + ((int64_t)start + row) * matrix.stride +
+                (int64_t)head * SIZE + col,
+            matrix.stride, rows - row};
+}
+
+/* Starts to copy the rows from `first` on. Those past the sequence's end become zeros. */
 template <int SIZE, int ROWS>
-DEVICE void fetch(Tile<SIZE, ROWS> &tile, const Matrix &matrix, int head, int64_t first,
-                  int64_t end) {
-    const uint16_t *data = (const uint16_t *)matrix.data + head * SIZE;
-    UNROLLED for (int step = 0; step < ROWS * SIZE / 8 / TILE_THREADS; step++) {
-        int item = step * TILE_THREADS + threadIdx.x, row = item / (SIZE / 8),
-            col = item % (SIZE / 8) * 8;
-        bool valid = first + row < end;
-        copy_async(&tile.at[row][col], valid ? data + (first + row) * matrix.stride + col : data,
-                   valid);
+DEVICE void fetch(Tile<SIZE, ROWS> &tile, const Source &source, int first) {
+    constexpr int ROWS_A_STEP = TILE_THREADS / (SIZE / 8);
+    const uint16_t *from = source.data + first * source.stride;
+    UNROLLED for (int row = 0; row < ROWS; row += ROWS_A_STEP) {
+        copy_async(&tile.at[row + threadIdx.x / (SIZE / 8)][threadIdx.x % (SIZE / 8) * 8], from,
+                   row < source.rows - first);
+        from += ROWS_A_STEP * source.stride;
     }
 }
 

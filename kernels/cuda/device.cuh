@@ -6,6 +6,7 @@
 #include "kernels/random.h"
 
 #define UNROLLED _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
 #define ALL_LANES 0xffffffffU
 
 /* Over items that each take so many threads, all of which go round together. */
@@ -15,7 +16,7 @@
 #define FOR_EACH(i, count) FOR_EACH_GROUP(i, count, 1)
 #define FOR_EACH_BLOCK(i, count) for (int64_t i = blockIdx.x; i < (count); i += gridDim.x)
 
-enum { PACK = 8 };
+enum { PACK = 8, ROW_THREADS = 512 };
 #define EACH(i) UNROLLED for (int i = 0; i < PACK; i++)
 
 struct Pack {
@@ -140,8 +141,8 @@ template <bool MAX> DEVICE float across_block(float value) {
 }
 
 /* A block for each row, with as many warps as its length can use. */
-inline Shape for_each_row(int64_t rows, int64_t cols) {
-    int threads = (int)std::clamp<int64_t>(divide_up(cols, 2 * WARP * PACK), 1, 512 / WARP) * WARP;
+inline Shape for_each_row(int64_t rows, int64_t cols, int most = ROW_THREADS) {
+    int threads = (int)std::clamp<int64_t>(divide_up(cols, WARP * PACK), 1, most / WARP) * WARP;
     return {rows, threads, WARP * sizeof(float)};
 }
 
@@ -173,6 +174,17 @@ DEVICE float activation(MapOp op, float x) {
     }
 }
 
+/* For the ops that end in `_grad`. */
+DEVICE float activation_grad(MapOp op, float dy, float x) {
+    if (op == MAP_RELU_GRAD) return x > 0 ? dy : 0;
+    if (op == MAP_GELU_ERF_GRAD)
+        return dy * (0.5F * (1 + erff(x * 0.70710678F)) + x * 0.39894228F * __expf(-0.5F * x * x));
+    float s = sigmoid(op == MAP_SILU_GRAD ? x : x * (GELU_LINEAR + GELU_CUBIC * x * x));
+    if (op == MAP_SILU_GRAD) return dy * s * (1 + x * (1 - s));
+    return dy *
+           (s == 0 || s == 1 ? s : s + x * s * (1 - s) * (GELU_LINEAR + 3 * GELU_CUBIC * x * x));
+}
+
 /* One row's share of a Dropout. */
 struct Mask {
     uint32_t word0, word1;
@@ -191,5 +203,9 @@ DEVICE float mask_factor(const Dropout &dropout, Mask mask, int64_t column) {
     return bits >= dropout_threshold(dropout.p) ? 1 / (1 - dropout.p) : 0;
 }
 
-/* out[o, i] (+)= the sum over parts of partial[o, part, i], in order. */
-void cuda_add_parts(const float *partial, Axis axis, float *out, bool accumulate);
+/* Each total's element [o, i] gets the sum over parts of partial[o, part, i], in a fixed order. The
+ * parts of `second`, if there is one, follow all those of `first`. */
+void cuda_add_parts(const float *partial, Axis axis, Total first, Total second = {});
+
+/* cuda_reduce, for the ops but the sum. */
+void cuda_find_best(const ReduceArgs &args);

@@ -16,7 +16,7 @@ struct {
     PFN_cuGetErrorString_v6000 describe;
     PFN_cuModuleLoad_v2000 load;
     PFN_cuModuleGetFunction_v2000 get_function;
-    PFN_cuLaunchKernel_v4000 launch;
+    PFN_cuLaunchKernel_v4000 run;
 } driver;
 
 template <class Function> bool look_up(const char *name, Function *function) {
@@ -33,10 +33,10 @@ template <class Function> bool look_up(const char *name, Function *function) {
 }
 
 bool find_driver() {
-    return driver.launch || (look_up("cuGetErrorString", &driver.describe) &&
-                             look_up("cuModuleLoad", &driver.load) &&
-                             look_up("cuModuleGetFunction", &driver.get_function) &&
-                             look_up("cuLaunchKernel", &driver.launch));
+    return driver.run || (look_up("cuGetErrorString", &driver.describe) &&
+                          look_up("cuModuleLoad", &driver.load) &&
+                          look_up("cuModuleGetFunction", &driver.get_function) &&
+                          look_up("cuLaunchKernel", &driver.run));
 }
 
 bool note_driver(CUresult status, const char *call) {
@@ -109,8 +109,8 @@ KernelError cuda_fused(Stream, const FusedArgs *args) {
     int64_t blocks =
         std::min<int64_t>(divide_up(operands.rows * operands.cols, BLOCK), MOST_BLOCKS);
     if (blocks > 0)
-        note_driver(driver.launch((CUfunction)args->function, (unsigned)blocks, 1, 1, BLOCK, 1, 1,
-                                  0, cuda_stream(), arguments, nullptr),
+        note_driver(driver.run((CUfunction)args->function, (unsigned)blocks, 1, 1, BLOCK, 1, 1, 0,
+                               cuda_stream(), arguments, nullptr),
                     "cuLaunchKernel");
     return cuda_outcome();
 }

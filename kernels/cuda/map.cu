@@ -1,11 +1,6 @@
 /* Element-wise ops and random numbers. */
 #include "kernels/cuda/device.cuh"
 
-DEVICE float gelu_slope(float x) {
-    float s = sigmoid(x * (GELU_LINEAR + GELU_CUBIC * x * x));
-    return s == 0 || s == 1 ? s : s + x * s * (1 - s) * (GELU_LINEAR + 3 * GELU_CUBIC * x * x);
-}
-
 DEVICE float on_floats(MapOp op, float a, float b, float c) {
     float sine, cosine;
     switch (op) {
@@ -37,11 +32,10 @@ DEVICE float on_floats(MapOp op, float a, float b, float c) {
     case MAP_LE: return a <= b;
     case MAP_GT: return a > b;
     case MAP_GE: return a >= b;
-    case MAP_RELU_GRAD: return b > 0 ? a : 0;
-    case MAP_GELU_GRAD: return a * gelu_slope(b);
+    case MAP_RELU_GRAD:
+    case MAP_GELU_GRAD:
     case MAP_GELU_ERF_GRAD:
-        return a * (0.5F * (1 + erff(b * 0.70710678F)) + b * 0.39894228F * __expf(-0.5F * b * b));
-    case MAP_SILU_GRAD: c = sigmoid(b); return a * c * (1 + b * (1 - c));
+    case MAP_SILU_GRAD: return activation_grad(op, a, b);
     case MAP_WHERE: return a != 0 ? b : c;
     default: return activation(op, a);
     }

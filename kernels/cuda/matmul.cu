@@ -1,43 +1,64 @@
-/* Matrix products through cuBLAS, and then one pass for the bias and the activation. */
-#include <cublas_v2.h>
+/* Matrix products through cuBLAS. Where cuBLASLt has no epilogue for the bias and the activation,
+ * they take one more pass. */
+#include "kernels/cuda/matmul.cuh"
 
 #include "kernels/cuda/device.cuh"
 
 static cublasHandle_t blas;
 
-static bool note_blas(cublasStatus_t status, const char *call) {
-    return status == CUBLAS_STATUS_SUCCESS || cuda_fail(call, cublasGetStatusString(status));
-}
-
-#define BLAS(call) note_blas(call, #call)
-
-/* With a workspace of its own, cuBLAS allocates nothing later. Setting the stream resets the
- * workspace, so that comes first. Sums of bf16 products must stay in f32. */
+/* Setting the stream resets the workspace, so that comes first. Sums of bf16 products must stay in
+ * f32. */
 bool cuda_start_blas() {
-    constexpr size_t WORKSPACE_BYTES = 32 << 20;
     void *workspace = nullptr;
     return BLAS(cublasCreate(&blas)) && BLAS(cublasSetStream(blas, cuda_stream())) &&
            CUDA(cudaMalloc(&workspace, WORKSPACE_BYTES)) &&
            BLAS(cublasSetWorkspace(blas, workspace, WORKSPACE_BYTES)) &&
-           BLAS(cublasSetMathMode(blas, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION));
+           BLAS(cublasSetMathMode(blas, CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION)) &&
+           start_epilogues(workspace);
 }
 
-static cudaDataType type_of(const View &view) {
-    return view.dtype == DTYPE_F32 ? CUDA_R_32F : CUDA_R_16BF;
+static View narrow(View view, int dim, int64_t first, int64_t end) {
+    view.data = element_at(view.data, view.dtype, first * view.stride[dim]);
+    view.shape[dim] = end - first;
+    return view;
 }
 
-static bool by_rows(const View &view) {
-    return view.stride[2] == 1 && view.stride[1] >= view.shape[2];
+/* A long size that lies contiguous and unaligned in a matrix keeps the whole product off the fast
+ * kernels, as GPT-2's vocabulary of 50,257 does. This gives where to cut it, or 0. */
+static int64_t cut_for(const View &view, int dim) {
+    constexpr int64_t SHORTEST = 512, UNIT = 64;
+    int64_t size = view.shape[dim];
+    bool cuts = by_rows(view) == (dim == 2) && size >= SHORTEST &&
+                size * dtype_size(view.dtype) % ALIGNED_BYTES != 0;
+    return cuts ? size / UNIT * UNIT : 0;
 }
 
-/* cuBLAS stores by columns, so it sees each matrix transposed, and makes c^T = b^T a^T. */
+static bool multiply_in_two(const View &a, const View &b, const View &c, float alpha, float beta) {
+    if (!cuda_setting(GPU_ALIGNED_MATMULS) || !lines_are_aligned(a) || !lines_are_aligned(b) ||
+        !lines_are_aligned(c))
+        return false;
+    int64_t m = c.shape[1], n = c.shape[2], k = a.shape[2], cut = 0;
+    if ((cut = cut_for(a, 1))) {
+        cuda_multiply(narrow(a, 1, 0, cut), b, narrow(c, 1, 0, cut), alpha, beta);
+        cuda_multiply(narrow(a, 1, cut, m), b, narrow(c, 1, cut, m), alpha, beta);
+    } else if ((cut = std::max(cut_for(b, 2), cut_for(c, 2)))) {
+        cuda_multiply(a, narrow(b, 2, 0, cut), narrow(c, 2, 0, cut), alpha, beta);
+        cuda_multiply(a, narrow(b, 2, cut, n), narrow(c, 2, cut, n), alpha, beta);
+    } else if ((cut = std::max(cut_for(a, 2), cut_for(b, 1)))) {
+        /* The small part comes first, so that the large one is rounded only once. */
+        cuda_multiply(narrow(a, 2, cut, k), narrow(b, 1, cut, k), c, alpha, beta);
+        cuda_multiply(narrow(a, 2, 0, cut), narrow(b, 1, 0, cut), c, alpha, 1);
+    }
+    return cut > 0;
+}
+
 void cuda_multiply(const View &a, const View &b, const View &c, float alpha, float beta) {
+    if (multiply_in_two(a, b, c, alpha, beta)) return;
     bool tf32 = a.dtype == DTYPE_F32 && cuda_setting(GPU_TF32);
     BLAS(cublasGemmStridedBatchedEx_64(
-        blas, by_rows(b) ? CUBLAS_OP_N : CUBLAS_OP_T, by_rows(a) ? CUBLAS_OP_N : CUBLAS_OP_T,
-        c.shape[2], c.shape[1], a.shape[2], &alpha, b.data, type_of(b),
-        b.stride[by_rows(b) ? 1 : 2], b.stride[0], a.data, type_of(a), a.stride[by_rows(a) ? 1 : 2],
-        a.stride[0], &beta, c.data, type_of(c), c.stride[1], c.stride[0], c.shape[0],
+        blas, operation_of(b), operation_of(a), c.shape[2], c.shape[1], a.shape[2], &alpha, b.data,
+        type_of(b), leading(b), b.stride[0], a.data, type_of(a), leading(a), a.stride[0], &beta,
+        c.data, type_of(c), c.stride[1], c.stride[0], c.shape[0],
         tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F, CUBLAS_GEMM_DEFAULT));
 }
 
@@ -62,6 +83,7 @@ KernelError cuda_matmul(Stream, const MatmulArgs *args) {
     int64_t rows = sums.shape[0] * sums.shape[1];
     bool empty = args->a.shape[2] == 0;
     if (rows == 0 || sums.shape[2] == 0) return nullptr;
+    if (!empty && multiply_with_epilogue(*args)) return cuda_outcome();
     if (args->before) sums.data = args->before;
     if (!empty) cuda_multiply(args->a, args->b, sums, args->alpha, args->accumulate ? 1 : 0);
     if (empty || args->bias || args->before || args->activation != MAP_COPY)

@@ -1,16 +1,21 @@
 # Two modules, which the program loads when it needs a GPU, and a second one.
 cuda_sources = files(
+  'activation.cu',
   'attention.cu',
+  'attention_decode.cu',
   'attention_plain.cu',
   'attention_tiled.cu',
+  'attention_tiled_backward.cu',
   'fused.cu',
   'index.cu',
   'layers.cu',
   'map.cu',
   'matmul.cu',
+  'matmul_epilogue.cu',
   'optim.cu',
   'reduce.cu',
   'runtime.cu',
+  'select.cu',
   'softmax.cu',
 )
 nccl_sources = files('nccl.cu')
@@ -73,7 +78,7 @@ has_cudnn = get_option('cudnn').require(
 ).allowed()
 cuda_sources += files(has_cudnn ? 'attention_cudnn.cu' : 'attention_cudnn_absent.cu')
 
-modules = {'cuda': [cuda_sources, ['-lcublas', '-lnvrtc']]}
+modules = {'cuda': [cuda_sources + files('cub.cu'), ['-lcublas', '-lcublasLt', '-lnvrtc']]}
 if cc.has_header('nccl.h', args: cuda_includes)
   modules += {'nccl': [nccl_sources, '-lnccl']}
 else

@@ -19,11 +19,18 @@ DEVICE uint32_t pack_bf16(float low, float high) {
     return pair;
 }
 
+/* 2^x in one instruction. Subnormal results are 0. */
+DEVICE float fast_exp2(float x) {
+    float y;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(y) : "f"(x));
+    return y;
+}
+
 DEVICE uint32_t shared_address(const void *pointer) {
     return (uint32_t)__cvta_generic_to_shared(pointer);
 }
 
-/* Starts to copy 16 bytes to shared memory, or zeros unless `valid`. */
+/* Starts to copy 16 bytes to shared memory, or zeros, reading nothing, unless `valid`. */
 DEVICE void copy_async(void *to, const void *from, bool valid) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared_address(to)),
                  "l"(__cvta_generic_to_global(from)), "r"(valid ? 16 : 0)

@@ -1,17 +1,39 @@
-/* Kernels along a dimension. Long sums go in parts, which are added in a fixed order. */
-#include "kernels/cuda/device.cuh"
+/* Sums along a dimension. Long ones go in parts, which are added in a fixed order. */
+#include "kernels/cuda/cub.cuh"
 
-static __global__ void add_parts(const float *partial, Axis axis, float *out, bool accumulate) {
-    FOR_EACH(i, axis.outer * axis.inner) {
+enum { PART_LANES = 32, LONG_SCAN = 256 };
+
+/* A block is a grid of results by `lanes`, and each lane takes every so many of a result's parts.
+ */
+static __global__ void add_parts(const float *partial, Axis axis, int lanes, Total first,
+                                 Total second) {
+    float *sums = (float *)shared_memory();
+    int width = BLOCK / lanes, lane = threadIdx.x / width;
+    int64_t each = axis.outer * axis.inner, results = second.data ? 2 * each : each;
+    FOR_EACH_BLOCK(item, divide_up(results, width)) {
+        int64_t i = item * width + threadIdx.x % width;
+        const float *parts = partial + i / axis.inner * axis.length * axis.inner + i % axis.inner;
         float sum = 0;
-        for (int64_t part = 0; part < axis.length; part++)
-            sum += partial[(i / axis.inner * axis.length + part) * axis.inner + i % axis.inner];
-        out[i] = accumulate ? out[i] + sum : sum;
+        for (int64_t part = lane; i < results && part < axis.length; part += lanes)
+            sum += parts[part * axis.inner];
+        if (lanes > 1) {
+            __syncthreads(); /* the last item's sums have been read */
+            sums[threadIdx.x] = sum;
+            __syncthreads();
+        }
+        if (lane != 0 || i >= results) continue;
+        for (int other = 1; other < lanes; other++)
+            sum += sums[other * width + threadIdx.x];
+        float *out = i < each ? first.data + i : second.data + (i - each);
+        *out = (i < each ? first.accumulate : second.accumulate) ? *out + sum : sum;
     }
 }
 
-void cuda_add_parts(const float *partial, Axis axis, float *out, bool accumulate) {
-    launch(add_parts, for_each(axis.outer * axis.inner), partial, axis, out, accumulate);
+void cuda_add_parts(const float *partial, Axis axis, Total first, Total second) {
+    int lanes = axis.length < PART_LANES / 2 ? 1 : PART_LANES;
+    int64_t results = axis.outer * axis.inner * (second.data ? 2 : 1);
+    launch(add_parts, {divide_up(results * lanes, BLOCK), BLOCK, BLOCK * sizeof(float)}, partial,
+           axis, lanes, first, second);
 }
 
 template <bool SQUARES>
@@ -57,7 +79,7 @@ template <bool SQUARES> static void sum_floats(Array x, Axis axis, float *out, b
     else
         launch(sum_columns, for_each(axis.outer * parts * divide_up(axis.inner, PACK)), x, axis,
                parts, run, partial);
-    cuda_add_parts(partial, {axis.outer, parts, axis.inner}, out, accumulate);
+    cuda_add_parts(partial, {axis.outer, parts, axis.inner}, {out, accumulate});
 }
 
 KernelError cuda_sum_squares(Stream, const SumSquaresArgs *args) {
@@ -65,94 +87,75 @@ KernelError cuda_sum_squares(Stream, const SumSquaresArgs *args) {
     return cuda_outcome();
 }
 
-/* Whether element i comes before element j: NaN first, then by value, then by place. */
-DEVICE bool precedes(Array x, int64_t i, int64_t j, bool rising) {
-    if (!dtype_is_float(x.dtype)) {
-        int64_t a = read_integer(x.data, x.dtype, i), b = read_integer(x.data, x.dtype, j);
-        return a == b ? i < j : (a < b) == rising;
-    }
-    float a = read_real(x.data, x.dtype, i), b = read_real(x.data, x.dtype, j);
-    if (a != a || b != b) return a != a && (b == b || i < j);
-    return a == b ? i < j : (a < b) == rising;
-}
-
-DEVICE void copy_element(Array to, int64_t at, Array from, int64_t place) {
-    if (dtype_is_float(from.dtype))
-        write_real(to.data, to.dtype, at, read_real(from.data, from.dtype, place));
-    else
-        write_integer(to.data, to.dtype, at, read_integer(from.data, from.dtype, place));
-}
-
-/* A warp for each result: the best element, or a sum of integers. */
-static __global__ void reduce_by_warps(ReduceArgs args) {
+static __global__ void sum_integers(ReduceArgs args) {
     Axis axis = args.axis;
-    bool sums = args.op == REDUCE_SUM, rising = args.op == REDUCE_MIN || args.op == REDUCE_ARGMIN;
     FOR_EACH_GROUP(item, axis.outer * axis.inner, WARP) {
         int64_t start = item / axis.inner * axis.length * axis.inner + item % axis.inner;
-        long long held = sums ? 0 : start;
-        for (int64_t i = lane_id(); i < axis.length; i += WARP) {
-            int64_t at = start + i * axis.inner;
-            if (sums) held = (uint64_t)held + read_integer(args.x.data, args.x.dtype, at);
-            if (!sums && precedes(args.x, at, held, rising)) held = at;
-        }
-        for (int step = WARP / 2; step > 0; step /= 2) {
-            long long other = __shfl_xor_sync(ALL_LANES, held, step);
-            held = sums                                    ? (uint64_t)held + other
-                   : precedes(args.x, other, held, rising) ? other
-                                                           : held;
-        }
-        if (lane_id() != 0) continue;
-        if (args.op == REDUCE_MAX || args.op == REDUCE_MIN)
-            copy_element(args.out, item, args.x, held);
-        else
-            ((int64_t *)args.out.data)[item] = sums ? held : (held - start) / axis.inner + 1;
+        uint64_t sum = 0;
+        for (int64_t i = lane_id(); i < axis.length; i += WARP)
+            sum += read_integer(args.x.data, args.x.dtype, start + i * axis.inner);
+        for (int step = WARP / 2; step > 0; step /= 2)
+            sum += __shfl_xor_sync(ALL_LANES, sum, step);
+        if (lane_id() == 0) ((int64_t *)args.out.data)[item] = sum;
     }
 }
 
 KernelError cuda_reduce(Stream, const ReduceArgs *args) {
-    if (args->op == REDUCE_SUM && dtype_is_float(args->x.dtype))
+    if (args->op != REDUCE_SUM)
+        cuda_find_best(*args);
+    else if (dtype_is_float(args->x.dtype))
         sum_floats<false>(args->x, args->axis, (float *)args->out.data, args->accumulate);
     else
-        launch(reduce_by_warps, for_each(args->axis.outer * args->axis.inner * WARP), *args);
+        launch(sum_integers, for_each(args->axis.outer * args->axis.inner * WARP), *args);
     return cuda_outcome();
 }
 
-static __global__ void running_sums(CumsumArgs args) {
+/* Adds the elements from `first` up to `end` of one line to `sum`, which is a double or wraps. */
+template <bool WRITES, class Sum>
+DEVICE Sum add_run(const CumsumArgs &args, int64_t line, int64_t first, int64_t end, Sum sum) {
     Axis axis = args.axis;
-    FOR_EACH(item, axis.outer * axis.inner) {
-        int64_t at = item / axis.inner * axis.length * axis.inner + item % axis.inner;
-        double real = 0;
-        uint64_t whole = 0;
-        for (int64_t i = 0; i < axis.length; i++, at += axis.inner) {
-            if (dtype_is_float(args.x.dtype))
-                ((float *)args.out.data)[at] =
-                    (float)(real += read_real(args.x.data, args.x.dtype, at));
-            else
-                ((int64_t *)args.out.data)[at] = whole +=
-                    read_integer(args.x.data, args.x.dtype, at);
+    int64_t start = line / axis.inner * axis.length * axis.inner + line % axis.inner;
+    for (int64_t i = first; i < least(end, axis.length); i++) {
+        int64_t at = start + i * axis.inner;
+        if constexpr (std::is_same_v<Sum, double>) {
+            sum += read_real(args.x.data, args.x.dtype, at);
+            if (WRITES) ((float *)args.out.data)[at] = (float)sum;
+        } else {
+            sum += read_integer(args.x.data, args.x.dtype, at);
+            if (WRITES) ((int64_t *)args.out.data)[at] = sum;
+        }
+    }
+    return sum;
+}
+
+template <class Sum> static __global__ void scan_by_threads(CumsumArgs args) {
+    FOR_EACH(line, args.axis.outer * args.axis.inner)
+    add_run<true, Sum>(args, line, 0, args.axis.length, 0);
+}
+
+/* A block takes a line, a pack to a thread at a time. */
+template <class Sum> static __global__ void scan_by_blocks(CumsumArgs args) {
+    FOR_EACH_BLOCK(line, args.axis.outer * args.axis.inner) {
+        Sum carried = 0, total = 0;
+        for (int64_t tile = 0; tile < args.axis.length; tile += CUB_THREADS * PACK) {
+            int64_t first = tile + threadIdx.x * PACK;
+            Sum before =
+                block_sum_before(add_run<false, Sum>(args, line, first, first + PACK, 0), total);
+            add_run<true>(args, line, first, first + PACK, carried + before);
+            carried += total;
         }
     }
 }
 
+template <class Sum> static void scan(const CumsumArgs &args) {
+    int64_t lines = args.axis.outer * args.axis.inner;
+    if (cuda_setting(GPU_CUB) && args.axis.length >= LONG_SCAN)
+        launch(scan_by_blocks<Sum>, {lines, CUB_THREADS, CUB_SHARED_BYTES}, args);
+    else
+        launch(scan_by_threads<Sum>, for_each(lines), args);
+}
+
 KernelError cuda_cumsum(Stream, const CumsumArgs *args) {
-    launch(running_sums, for_each(args->axis.outer * args->axis.inner), *args);
-    return cuda_outcome();
-}
-
-/* Each element counts those before it, and gives up at k. */
-static __global__ void rank_elements(TopkArgs args) {
-    FOR_EACH(item, args.x.rows * args.x.cols) {
-        int64_t row = item / args.x.cols, col = item % args.x.cols, rank = 0, k = args.values.cols;
-        Array x = {element_at(args.x.data, args.x.dtype, row * args.x.stride), args.x.dtype};
-        for (int64_t other = 0; other < args.x.cols && rank < k; other++)
-            rank += precedes(x, other, col, false);
-        if (rank >= k) continue;
-        copy_element({args.values.data, x.dtype}, row * args.values.stride + rank, x, col);
-        args.indices[row * k + rank] = col + 1;
-    }
-}
-
-KernelError cuda_topk(Stream, const TopkArgs *args) {
-    launch(rank_elements, for_each(args->x.rows * args->x.cols), *args);
+    dtype_is_float(args->x.dtype) ? scan<double>(*args) : scan<uint64_t>(*args);
     return cuda_outcome();
 }

@@ -65,8 +65,13 @@ void launch(void (*kernel)(Parameters...), Shape shape, Arguments... arguments) 
 #ifdef __CUDACC__
     kernel<<<blocks, shape.threads, shape.shared, cuda_stream()>>>(arguments...);
 #else
+    if (!emulator::count_kernel<Parameters...>(shape.blocks, arguments...)) return;
     emulator::launch((const void *)kernel, blocks, shape.threads, shape.shared, cuda_stream(),
                      [=] { kernel(arguments...); });
 #endif
     cuda_note(cudaGetLastError(), "a kernel's launch");
 }
+
+#ifndef __CUDACC__ /* the emulator's trace knows a kernel by its name */
+#define launch(...) (emulator::name_kernel(#__VA_ARGS__), launch(__VA_ARGS__))
+#endif

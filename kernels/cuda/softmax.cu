@@ -41,7 +41,11 @@ KernelError cuda_softmax(Stream, const SoftmaxArgs *args) {
     return cuda_outcome();
 }
 
-static __global__ void score_rows(CrossEntropyArgs args, int *fault) {
+/* With blocks this large, the rows in flight fit in the cache, from which the second pass reads. */
+enum { LOSS_THREADS = 1024 };
+
+static __global__ void __launch_bounds__(LOSS_THREADS)
+    score_rows(CrossEntropyArgs args, int *fault) {
     const int64_t cols = args.logits.cols;
     FOR_EACH_BLOCK(row, args.logits.rows) {
         int64_t target = args.targets[row];
@@ -72,6 +76,7 @@ static __global__ void score_rows(CrossEntropyArgs args, int *fault) {
 }
 
 KernelError cuda_cross_entropy(Stream, const CrossEntropyArgs *args) {
-    launch(score_rows, for_each_row(args->logits.rows, args->logits.cols), *args, cuda_fault());
+    launch(score_rows, for_each_row(args->logits.rows, args->logits.cols, LOSS_THREADS), *args,
+           cuda_fault());
     return cuda_outcome();
 }

@@ -49,11 +49,15 @@
 ---@field softmax fun(x: Tensor, log?: boolean): Tensor
 ---@field topk fun(x: Tensor, k: integer): Tensor, Tensor
 ---@field gather fun(from: Tensor, dim: integer, index: Tensor, base: integer): Tensor
+---@field scatter fun(to: Tensor, dim: integer, index: Tensor, x: Tensor, base: integer): Tensor
 ---@field scatter_add fun(to: Tensor, dim: integer, index: Tensor, x: Tensor, base: integer): Tensor
 ---@field random fun(out: Tensor, key: integer, first: integer, normal: boolean, ...: number): Tensor
 ---@field attention fun(q: Tensor, k: Tensor, v: Tensor, settings: table): Tensor, Tensor
 ---@field attention_backward fun(q: Tensor, k: Tensor, v: Tensor, settings: table, ...: Tensor?)
 ---@field rotary fun(x: Tensor, positions: Tensor, frequencies: Tensor, inverse: boolean): Tensor
+---@field swiglu fun(gate: Tensor, up: Tensor): Tensor
+---@field swiglu_backward fun(gate: Tensor, up: Tensor, dout: Tensor): Tensor, Tensor
+---@field fusions fun(on?: boolean): boolean
 ---@field describe_device fun(name?: string): string, string, boolean, integer
 ---@field gpu_count fun(): integer?, string?
 ---@field gpu_cudnn fun(): luatrain.CudnnStatus?, string?

@@ -10,6 +10,7 @@ function core.key(...) end
 ---@class luatrain.MatmulOptions
 ---@field out? Tensor of the factors' type or f32
 ---@field bias? Tensor
+---@field rounded_bias? Tensor the bias in bf16, which a GPU may use in its place
 ---@field activation? luatrain.Activation
 ---@field alpha? number scales the product
 ---@field accumulate? boolean add to `out`
@@ -39,10 +40,19 @@ function core.norm(x, gain, bias, eps, centred, dtype) end
 ---@param inv_std Tensor
 ---@param mean Tensor?
 ---@param residual Tensor? added to the result
----@param dgain Tensor? added to
----@param dbias Tensor? added to
+---@param also { dgain: Tensor?, add_dgain: boolean?, dbias: Tensor?, add_dbias: boolean?, rounded: boolean? }
 ---@return Tensor dx
-function core.norm_backward(dy, x, gain, inv_std, mean, residual, dgain, dbias) end
+---@return Tensor? rounded dx in bf16
+function core.norm_backward(dy, x, gain, inv_std, mean, residual, also) end
+
+---@param dy Tensor
+---@param activation luatrain.Activation?
+---@param x Tensor? its input
+---@param in_place boolean whether the result may replace x
+---@param dbias Tensor? gets the sums of the result's columns
+---@param accumulate boolean? whether they are added to it
+---@return Tensor dx
+function core.activation_backward(dy, activation, x, in_place, dbias, accumulate) end
 
 ---@param x Tensor
 ---@param p number

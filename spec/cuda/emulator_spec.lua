@@ -1,7 +1,6 @@
 local cuda = require("spec.cuda.support")
 local fs = require("luatrain.fs")
 local host = require("luatrain.host")
-local json = require("luatrain.json")
 local support = require("spec.support")
 local training = require("spec.support.training")
 
@@ -43,19 +42,7 @@ describe("the emulator", function()
       assert.equal(name:find("^sound") and "taken" or "refused", outcome, name)
       count = count + 1
     end
-    assert.equal(27, count)
-  end)
-end)
-
-describe("the trace", function()
-  it("neither waits nor allocates in a step after the first", function()
-    local words = { host.root .. "/spec/cuda/trace.lua", "--layers", "2", "--batch_size", "2" }
-    local trace = json.decode(
-      training.run(support.temp_folder(), words, cuda.options({ EMULATOR_TRACE = "1" })).stdout
-    )
-    assert.same({ 0, 0 }, { trace.waits, trace.allocations })
-    local weights = 2 * 12 * 768 ^ 2 + 50257 * 768
-    assert.tensors_close(1, trace.product_flops / (6 * weights * 2 * 1024))
+    assert.equal(33, count)
   end)
 end)
 

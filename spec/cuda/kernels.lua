@@ -1,6 +1,7 @@
 -- Compares every kernel on the GPU with the CPU's. It prints each difference, and then a count.
 local cases = require("luatrain.gpu.cases")
 local core = require("luatrain._core")
+local fast = require("luatrain.gpu.fast_cases")
 local lt = require("luatrain")
 
 lt.machine.use({ device = "cuda" })
@@ -46,7 +47,50 @@ local function long_sums(make)
     make(0, 5):softmax()
 end
 
+-- Whole numbers, so that both devices have the same ties. NaN and the infinities have their places.
+local function long_orders(_, size)
+  local whole = (lt.range(1, 3 * size) * 7919 % 211 - 105):reshape(3, size)
+  local x = whole:to(size % 2 == 0 and "f32" or "bf16") * 1
+  for i, odd in ipairs({ 0 / 0, -0.0, math.huge, -math.huge, 0 / 0 }) do
+    x[{ 2, 50 * i }] = odd
+  end
+  local large = whole * 2 ^ 31 + whole % 3
+  return select(2, x:topk(size)) % 7,
+    select(2, large:topk(9)) % 7,
+    x[1]:topk(1),
+    x:argmax(2) % 7,
+    x:transpose():argmin(1) % 7,
+    large:argmin(2) % 7,
+    whole:cumsum(2) % 7,
+    x[3]:cumsum(1)
+end
+
+local function frequent_ids(make, size)
+  local ids = (lt.range(1, 333) % 29 - 20):relu():to("i32")
+  return lt.embedding(make(300, size), ids * 37)
+end
+
+-- Several parts of rows, and of the sums of those. A norm this wide has two packs for a thread.
+local function tall_and_wide(make)
+  local results = {
+    lt.layer_norm(
+      make(6, 4104):to("f32") + make(6, 4104),
+      make(4104):to("f32"),
+      make(4104):to("f32")
+    ),
+  }
+  for _, activation in ipairs({ "silu", "gelu_erf" }) do
+    results[#results + 1] =
+      lt.linear(make(150, 3), make(260, 3), make(260):to("f32"), { activation = activation })
+  end
+  return lt.rms_norm(make(70, 9), make(9):to("f32")), unpack(results)
+end
+
 local ATTENTION = {
+  { { 200, 65 }, 64, { heads = 2, kv_heads = 1, causal = true } },
+  { { 70 }, 32, { heads = 1, key_sizes = { 230 }, causal = true, window = 150, p = 0.2 } },
+  { { 66 }, 32, { heads = 1, scale = -0.3 } },
+  { { 1, 1 }, 64, { heads = 1, key_sizes = { 600, 256 }, causal = true, window = 300 } },
   {
     { 3, 0, 40 },
     5,
@@ -69,6 +113,12 @@ for _, dtype in ipairs({ "f32", "bf16" }) do
     compare("functions", every_function, size, dtype)
   end
   compare("long sums", long_sums, 0, dtype)
+  for _, name in ipairs({ "epilogues", "odd_vocabulary", "sorts_and_scans", "fusions" }) do
+    compare(name, fast[name], 0, dtype)
+  end
+  compare("long orders", long_orders, dtype == "f32" and 4200 or 257, dtype)
+  compare("frequent ids", frequent_ids, dtype == "f32" and 8 or 43, dtype)
+  compare("tall and wide", tall_and_wide, 0, dtype)
   for i, case in ipairs(ATTENTION) do
     compare("attention", cases.attending(unpack(case)), i, dtype)
   end

@@ -54,6 +54,19 @@ describe("generation", function()
     )
   end
 
+  it("gives the same logits for prompts that the cache takes in pieces", function()
+    local Decoder, tensors = require("luatrain.generate.decoder"), require("spec.support.tensors")
+    local model = tensors.gpt2({ max_length = 4200, layers = 2, d_model = 4, heads = 1 })
+    tensors.fill_with_sines(model)
+    local prompts, logits = tensors.samples(1, { 4097, 5, 2048 }), {}
+    for i, cacheable in ipairs({ true, false }) do
+      model.cacheable = cacheable
+      local decoder = Decoder.new(model, prompts, 1)
+      logits[i] = lt.no_grad(decoder.logits, decoder, { 1, 2, 3 })
+    end
+    assert.tensors_close(logits[2], logits[1], 1e-5)
+  end)
+
   for _, case in ipairs({
     { { temperature = 1 }, { 0.1, 0.2, 0.3, 0.4 } },
     { { temperature = 0.5 }, { 1 / 30, 4 / 30, 9 / 30, 16 / 30 } },

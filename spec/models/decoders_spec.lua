@@ -83,6 +83,16 @@ describe("decoders", function()
     end
   end)
 
+  it("include a copy of the Llama that was released", function()
+    local text = fs.read(require("luatrain.host").root .. "/lua/luatrain/models/llama.lua")
+    local released, count =
+      text:gsub("nn%.gated%b()", "mlp.gate_proj(normed) * mlp.up_proj(normed)")
+    local class =
+      lt.pretrained.arch(support.temp_folder({ ["mine.lua"] = released }) .. "/mine.lua")
+    local config = lt.pretrained.load(support.fixture("models/llama3")).config
+    assert.same({ 1, "llama" }, { count, stock.identify(class(config)) })
+  end)
+
   it("get a type of their own once they are changed, and then ask for --arch", function()
     local text = fs.read(require("luatrain.host").root .. "/lua/luatrain/models/gpt2.lua")
     local folder = support.temp_folder({ ["mine.lua"] = text:gsub('or "gelu"', 'or "relu"') })

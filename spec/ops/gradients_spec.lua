@@ -38,6 +38,13 @@ local CASES = {
     { 3, 19 },
     { 3, 19 },
   },
+  {
+    "lt.layer_norm(a + b, c), lt.rms_norm(lt.dropout(a, { p = 0.3, key = 5 }, b), c)",
+    { 3, 19 },
+    { 3, 19 },
+    { 19 },
+  },
+  { "require('luatrain.ops.layers').swiglu(a, b)", { 3, 19 }, { 3, 19 } },
   { "lt.rotary(a, ids:to('i32'), lt.frequencies(18, 50))", { 5, 36 } },
   { "lt.cross_entropy(a, ids - 2, { smoothing = 0.1 })", { 5, 19 } },
   { "lt.linear_cross_entropy(a, b, c, ids, { smoothing = 0.1 })", { 5, 7 }, { 19, 7 }, { 19 } },

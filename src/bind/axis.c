@@ -115,20 +115,37 @@ static int bind_gather(lua_State *L) {
     return 1;
 }
 
-/* scatter_add(table, dim, index, picked, base) -> table */
-static int bind_scatter_add(lua_State *L) {
-    IndexArgs args = {.base = check_integer(L, 5, "the base", 0, 1)};
-    const Tensor *table = check_output(L, 1);
+/* The same for the arguments of the two scatters, with `picked`, which it returns. */
+static const Tensor *describe_scatter(lua_State *L, const Tensor *table, IndexArgs *args) {
     const Tensor *index = check_apart(L, 3, table), *picked = check_apart(L, 4, table);
-    DType dtype = dtype_is_float(picked->dtype) ? DTYPE_F32 : picked->dtype;
-    if (table->dtype != dtype || !tensor_is_contiguous(table))
-        bind_error(L, "%s values need a contiguous %s tensor to be added to",
-                   dtype_names[picked->dtype], dtype_names[dtype]);
-    Tensor shape = describe_index(L, table, check_dim(L, 2, table), index, &args);
+    if (!tensor_is_contiguous(table)) bind_error(L, "the tensor to be changed must be contiguous");
+    Tensor shape = describe_index(L, table, check_dim(L, 2, table), index, args);
     if (!tensor_same_shape(&shape, picked))
         bind_error(L, "the values must be %s, not %s", tensor_shape_text(&shape).text,
                    tensor_shape_text(picked).text);
-    args.picked = tensor_array(picked);
+    args->picked = tensor_array(picked);
+    return picked;
+}
+
+/* scatter(table, dim, index, picked, base) -> table */
+static int bind_scatter(lua_State *L) {
+    IndexArgs args = {.base = check_integer(L, 5, "the base", 0, 1)};
+    const Tensor *table = check_output(L, 1), *picked = describe_scatter(L, table, &args);
+    if (!args.per_slice || !dtype_is_float(table->dtype) || !dtype_is_float(picked->dtype))
+        bind_error(L, "it takes floats, and a vector of indices");
+    LAUNCH(L, tensor_device(table), scatter, &args);
+    lua_settop(L, 1);
+    return 1;
+}
+
+/* scatter_add(table, dim, index, picked, base) -> table */
+static int bind_scatter_add(lua_State *L) {
+    IndexArgs args = {.base = check_integer(L, 5, "the base", 0, 1)};
+    const Tensor *table = check_output(L, 1), *picked = describe_scatter(L, table, &args);
+    DType dtype = dtype_is_float(picked->dtype) ? DTYPE_F32 : picked->dtype;
+    if (table->dtype != dtype)
+        bind_error(L, "%s values need an %s tensor to be added to", dtype_names[picked->dtype],
+                   dtype_names[dtype]);
     LAUNCH(L, tensor_device(table), scatter_add, &args);
     lua_settop(L, 1);
     return 1;
@@ -136,13 +153,10 @@ static int bind_scatter_add(lua_State *L) {
 
 void bind_axes(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"reduce", bind_reduce},
-        {"cumsum", bind_cumsum},
-        {"softmax", bind_softmax},
-        {"topk", bind_topk},
-        {"gather", bind_gather},
-        {"scatter_add", bind_scatter_add},
-        {NULL, NULL},
+        {"reduce", bind_reduce},           {"cumsum", bind_cumsum},
+        {"softmax", bind_softmax},         {"topk", bind_topk},
+        {"gather", bind_gather},           {"scatter", bind_scatter},
+        {"scatter_add", bind_scatter_add}, {NULL, NULL},
     };
     bind_register(L, functions);
 }

@@ -66,6 +66,12 @@ void *opt_elements(lua_State *L, int index, const char *what, const Device *devi
     return check_elements(L, check_contiguous(L, index), what, device, dtype, count);
 }
 
+Total opt_total(lua_State *L, int index, const char *what, const Device *device, int64_t count) {
+    if (lua_isnoneornil(L, index)) return (Total){0};
+    return (Total){check_elements(L, check_output(L, index), what, device, DTYPE_F32, count),
+                   lua_toboolean(L, index + 1)};
+}
+
 Tensor *check_contiguous(lua_State *L, int index) {
     Tensor *tensor = check_tensor(L, index);
     return tensor_is_contiguous(tensor) ? tensor : replace_with_copy(L, index);

@@ -26,6 +26,9 @@ void *check_elements(lua_State *L, const Tensor *tensor, const char *what, const
 void *opt_elements(lua_State *L, int index, const char *what, const Device *device, DType dtype,
                    int64_t count);
 
+/* Where `count` f32 sums go, or none if the argument is nil. The next one says whether to add. */
+Total opt_total(lua_State *L, int index, const char *what, const Device *device, int64_t count);
+
 /* A contiguous tensor with the argument's values. If that needs a copy, it replaces the argument
  * on the stack. */
 Tensor *check_contiguous(lua_State *L, int index);

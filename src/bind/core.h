@@ -4,8 +4,10 @@
 
 #include <lua.h>
 
+void bind_activations(lua_State *L);
 void bind_attention(lua_State *L);
 void bind_axes(lua_State *L);
+void bind_deferred(lua_State *L);
 void bind_devices(lua_State *L);
 void bind_fused_kernels(lua_State *L);
 void bind_keys(lua_State *L);

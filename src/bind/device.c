@@ -3,6 +3,7 @@
 
 #include "bind/check.h"
 #include "bind/core.h"
+#include "bind/deferred.h"
 #include "core/gpu.h"
 #include "dist/launcher.h"
 #include "kernels/cpu/isa.h"
@@ -110,6 +111,7 @@ static int bind_use_device(lua_State *L) {
 /* synchronize(name?) */
 static int bind_synchronize(lua_State *L) {
     const Device *device = check_device(L, 1);
+    deferred_run(L);
     check_kernel(L, device->backend->synchronize(device->stream));
     return 0;
 }
@@ -143,6 +145,7 @@ static int bind_threads(lua_State *L) {
 /* memory(device?) -> { used, peak, reserved, system_calls } */
 static int bind_memory(lua_State *L) {
     const Allocator *allocator = &check_device(L, 1)->allocator;
+    deferred_run(L); /* or it would hold tensors that are gone */
     lua_newtable(L);
     set_number(L, "used", (double)allocator->used);
     set_number(L, "peak", (double)allocator->peak);
@@ -154,6 +157,7 @@ static int bind_memory(lua_State *L) {
 /* trim(device?) */
 static int bind_trim(lua_State *L) {
     Device *device = check_device(L, 1);
+    deferred_run(L);
     allocator_trim(&device->allocator, device->backend);
     return 0;
 }

@@ -3,6 +3,8 @@
  * the enclosing scope, or the collector, gets what the abandoned one would have. */
 #include "bind/handle.h"
 
+#include "bind/deferred.h"
+
 #define TENSOR_TYPE "luatrain.Tensor"
 #define ON_HOLLOW "luatrain.on_hollow"
 
@@ -98,6 +100,7 @@ static void call_on_hollow(lua_State *L) {
 
 Tensor *check_tensor(lua_State *L, int index) {
     Tensor *tensor = check_handle(L, index);
+    deferred_before_reading(L, tensor->storage);
     if (tensor->storage->block) return tensor;
     if (to_handle(L, index)->has_info) call_fill(L, index);
     if (!check_handle(L, index)->storage->block) call_on_hollow(L);
@@ -114,6 +117,7 @@ Tensor *check_output(lua_State *L, int index) {
     for (int d = 0; d < tensor->rank; d++)
         if (tensor->shape[d] > 1 && tensor->stride[d] == 0)
             bind_error(L, "cannot write to a broadcast view. Take a :clone() of it first.");
+    deferred_before_changing(L, tensor->storage);
     tensor->storage->version++;
     return tensor;
 }
@@ -167,6 +171,8 @@ bool try_fill_storage(lua_State *L, Storage *storage, Error *error) {
 
 void fill_storage(lua_State *L, Storage *storage) {
     Error error;
+    if (try_fill_storage(L, storage, &error)) return;
+    deferred_run(L); /* it may be all that holds its inputs */
     if (!try_fill_storage(L, storage, &error)) bind_error(L, "%s", error.message);
 }
 

@@ -3,6 +3,7 @@
 
 #include "bind/check.h"
 #include "bind/core.h"
+#include "bind/deferred.h"
 
 /* Rows with the shape of `like`; absent if the argument is nil. */
 static Matrix opt_rows_like(lua_State *L, int index, const char *what, const Tensor *like) {
@@ -27,30 +28,28 @@ static const float *check_floats(lua_State *L, int index, const char *what, cons
     return check_elements(L, check_contiguous(L, index), what, device, DTYPE_F32, count);
 }
 
-static float *opt_sums(lua_State *L, int index, const char *what, const Device *device,
-                       int64_t count) {
-    if (lua_isnoneornil(L, index)) return NULL;
-    return check_elements(L, check_output(L, index), what, device, DTYPE_F32, count);
-}
-
 /* norm(x, gain, bias?, eps, centred, dtype) -> y, inv_std, mean? */
 static int bind_norm(lua_State *L) {
     lua_settop(L, 6);
-    Device *device = tensor_device(check_tensor(L, 1));
-    NormArgs args = {.x = check_rows(L, 1, "the input", device)};
+    NormArgs args = {0};
+    Device *device = tensor_device(check_handle(L, 1));
+    if (!deferred_makes(check_handle(L, 1), &args.x))
+        args.x = check_rows(L, 1, "the input", device);
     args.gain = check_floats(L, 2, "the gain", device, args.x.cols);
     args.bias = opt_elements(L, 3, "the bias", device, DTYPE_F32, args.x.cols);
     args.eps = (float)check_number(L, 4, "eps", 0, FLT_MAX);
-    args.y = push_rows(L, check_tensor(L, 1), check_dtype(L, 6));
+    args.y = push_rows(L, check_handle(L, 1), check_dtype(L, 6));
     args.inv_std = push_floats(L, device, args.x.rows);
     if (lua_toboolean(L, 5)) args.mean = push_floats(L, device, args.x.rows);
-    LAUNCH(L, device, norm, &args);
+    deferred_launch_norm(L, check_handle(L, 1), &args);
     return args.mean ? 3 : 2;
 }
 
-/* norm_backward(dy, x, gain, inv_std, mean?, residual?, dgain?, dbias?) -> dx */
+/* norm_backward(dy, x, gain, inv_std, mean?, residual?, { dgain, add_dgain, dbias, add_dbias,
+ * rounded }) -> dx, and with `rounded` its copy in bf16 */
 static int bind_norm_backward(lua_State *L) {
-    lua_settop(L, 8);
+    lua_settop(L, 7);
+    luaL_checktype(L, 7, LUA_TTABLE);
     check_tensor(L, 1);
     Device *device = tensor_device(check_tensor(L, 2));
     NormBackwardArgs args = {.x = check_rows(L, 2, "the input", device)};
@@ -62,11 +61,16 @@ static int bind_norm_backward(lua_State *L) {
     args.residual = opt_rows_like(L, 6, "the residual", x);
     if (args.residual.data && args.residual.dtype != x->dtype)
         bind_error(L, "the residual must have the input's type");
-    args.dgain = opt_sums(L, 7, "the gain's gradient", device, args.x.cols);
-    args.dbias = opt_sums(L, 8, "the bias's gradient", device, args.x.cols);
+    static const char *const names[] = {"dgain", "add_dgain", "dbias", "add_dbias", "rounded"};
+    for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+        lua_getfield(L, 7, names[i]);
+    args.dgain = opt_total(L, 8, "the gain's gradient", device, args.x.cols);
+    args.dbias = opt_total(L, 10, "the bias's gradient", device, args.x.cols);
+    bool rounds = lua_toboolean(L, 12);
     args.dx = push_rows(L, x, x->dtype);
+    if (rounds) args.rounded = push_rows(L, x, DTYPE_BF16);
     LAUNCH(L, device, norm_backward, &args);
-    return 1;
+    return rounds ? 2 : 1;
 }
 
 /* dropout(x, p, key, row_ids?, residual?, dtype) -> out */
@@ -80,7 +84,10 @@ static int bind_dropout(lua_State *L) {
     args.dropout.row_ids = opt_elements(L, 4, "the rows' ids", device, DTYPE_I64, args.x.rows);
     args.residual = opt_rows_like(L, 5, "the residual", check_tensor(L, 1));
     args.out = push_rows(L, check_tensor(L, 1), check_dtype(L, 6));
-    LAUNCH(L, device, dropout, &args);
+    const Tensor *row_ids = lua_isnil(L, 4) ? NULL : check_tensor(L, 4);
+    if (lua_isnil(L, 5) || !deferred_dropout(L, &args, check_tensor(L, 1), check_tensor(L, 5),
+                                             row_ids, check_tensor(L, -1)))
+        LAUNCH(L, device, dropout, &args);
     return 1;
 }
 

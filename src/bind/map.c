@@ -3,6 +3,7 @@
 
 #include "bind/check.h"
 #include "bind/core.h"
+#include "bind/deferred.h"
 
 enum { OP = 1, OUT, FIRST_INPUT };
 
@@ -162,6 +163,9 @@ static int bind_map(lua_State *L) {
         any_tensor |= in.tensor[i] && (op != MAP_WHERE || i > 0);
     }
     if (!any_tensor && dtype_is_float(out->dtype)) args.integral = false; /* the faster path */
+    if (op == MAP_ADD && lua_isnil(L, OUT) &&
+        deferred_add(L, &args, in.tensor[0], in.tensor[1], out))
+        return 1;
     LAUNCH(L, tensor_device(out), map, &args);
     return 1;
 }

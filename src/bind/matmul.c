@@ -5,10 +5,10 @@
 #include "bind/core.h"
 
 /* Where bind_matmul unpacks its options. */
-enum { A = 1, B, OPTIONS, OUT, BIAS, ACTIVATION, ALPHA, ACCUMULATE, BEFORE };
+enum { A = 1, B, OPTIONS, OUT, BIAS, ACTIVATION, ALPHA, ACCUMULATE, BEFORE, ROUNDED_BIAS };
 
-static const char *const option_names[] = {"out",        "bias",   "activation", "alpha",
-                                           "accumulate", "before", NULL};
+static const char *const option_names[] = {"out",        "bias",   "activation",   "alpha",
+                                           "accumulate", "before", "rounded_bias", NULL};
 
 static MapOp check_activation(lua_State *L, int index) {
     static const char *const names[] = {"relu", "gelu", "gelu_erf", "silu", NULL};
@@ -70,7 +70,8 @@ static const Tensor *check_product(lua_State *L, const Tensor *a, const Tensor *
     return c;
 }
 
-/* matmul(a, b, { out, bias, activation, alpha, accumulate, before }?) -> c, before? */
+/* matmul(a, b, { out, bias, rounded_bias, activation, alpha, accumulate, before }?) -> c, before?
+ */
 static int bind_matmul(lua_State *L) {
     lua_settop(L, OPTIONS);
     for (int i = 0; option_names[i]; i++)
@@ -81,6 +82,9 @@ static int bind_matmul(lua_State *L) {
     Device *device = tensor_device(c);
     args.c = as_batch(c);
     args.bias = opt_elements(L, BIAS, "the bias", device, DTYPE_F32, args.c.shape[2]);
+    if (args.bias)
+        args.rounded_bias =
+            opt_elements(L, ROUNDED_BIAS, "the rounded bias", device, DTYPE_BF16, args.c.shape[2]);
     args.activation = check_activation(L, ACTIVATION);
     args.accumulate = lua_toboolean(L, ACCUMULATE);
     if (!lua_isnil(L, ALPHA))

@@ -8,8 +8,10 @@
 static int open_core(lua_State *L) {
     lua_newtable(L);
     bind_handles(L);
+    bind_activations(L);
     bind_attention(L);
     bind_axes(L);
+    bind_deferred(L);
     bind_devices(L);
     bind_fused_kernels(L);
     bind_keys(L);

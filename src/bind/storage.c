@@ -4,8 +4,9 @@
 
 #include "bind/check.h"
 #include "bind/core.h"
+#include "bind/deferred.h"
 
-enum { CHUNK = 1024, MAX_LIST = 1 << 26 };
+enum { CHUNK = 1 << 16, MAX_LIST = 1 << 26 };
 
 /* hollow(shape, dtype, device?) -> a tensor without memory */
 static int bind_hollow(lua_State *L) {
@@ -38,6 +39,7 @@ static int bind_refill(lua_State *L) {
 static int bind_drop(lua_State *L) {
     Storage *storage = check_handle(L, 1)->storage;
     if (storage->pins > 0) bind_error(L, "a transfer of this tensor is in flight. Wait for it.");
+    deferred_before_changing(L, storage);
     storage_hollow(storage);
     return 0;
 }

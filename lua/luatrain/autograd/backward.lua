@@ -68,11 +68,24 @@ local function sum_to(gradient, shape, name)
   return extra > 0 and core.reshape(gradient, shape) or gradient
 end
 
+---@param info luatrain.Info
+---@return Tensor? rounded the bf16 copy of its pending gradient, now in the current scope
+local function take_rounded(info)
+  local kept = info.rounded_gradient
+  if not kept then return nil end
+  local rounded = core.alias(kept)
+  core.release(kept)
+  info.rounded_gradient = nil
+  return rounded
+end
+
 ---@param pending table<luatrain.Info, Tensor>
 ---@param info luatrain.Info
 ---@param gradient Tensor of the tensor's shape
-local function deliver(pending, info, gradient)
+---@param rounded? Tensor its copy in bf16
+local function deliver(pending, info, gradient, rounded)
   if not info.node then return leaf.add(info, gradient) end
+  take_rounded(info) -- which is now out of date
   local earlier = pending[info]
   if earlier or core.dtype(gradient) ~= info.dtype then
     local out = core.empty(info.shape, info.dtype, info.device)
@@ -80,6 +93,7 @@ local function deliver(pending, info, gradient)
       or core.map("copy", out, gradient)
   end
   pending[info] = core.keep(core.alias(gradient))
+  info.rounded_gradient = not earlier and rounded and core.keep(core.alias(rounded)) or nil
   if earlier then core.release(earlier) end
 end
 
@@ -112,18 +126,22 @@ local function run_node(node, pending)
   local mark = core.scope_open()
   local incoming = take_outputs(node, pending)
   if incoming then
+    local rounded = node._outputs[1] and take_rounded(node._outputs[1])
     node._pending = pending
     local results = { node._op.backward(node, unpack(incoming, 1, node._output_count)) }
     for i, info in ipairs(node._inputs) do
       if info and results[i] then
-        deliver(pending, info, sum_to(results[i], info.shape, node._op.name))
+        local gradient = sum_to(results[i], info.shape, node._op.name)
+        local only_rounds = info.dtype == "bf16" and info.node and not pending[info]
+        if rounded and only_rounds and rawequal(gradient, incoming[1]) then gradient = rounded end
+        deliver(pending, info, gradient, node._rounded and node._rounded[i])
       end
       local buffer = node._buffers and node._buffers[i]
       if info and buffer then deliver(pending, info, buffer) end
     end
   end
   node:_release()
-  node._done, node._pending, node._buffers = true, nil, nil
+  node._done, node._pending, node._buffers, node._rounded = true, nil, nil, nil
   core.scope_close(mark)
 end
 

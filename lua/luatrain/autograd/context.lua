@@ -14,6 +14,7 @@ local leaf = require("luatrain.autograd.leaf")
 ---@field _versions? table<integer, integer>
 ---@field _pending? table<luatrain.Info, Tensor> the running backward pass's gradients
 ---@field _buffers? table<integer, Tensor> gradients that the rule wrote in place
+---@field _rounded? table<integer, Tensor> bf16 copies of those that it returned
 ---@field _done? boolean
 ---@field [string] any
 local Context = {}
@@ -108,6 +109,24 @@ function Context:_take_pending(i)
   self._pending[info] = nil
   core.release(pending)
   return taken
+end
+
+---Whether argument `i` is an f32 sum with a bf16 term, which will need its gradient in bf16.
+---@param i integer
+---@return boolean
+function Context:_wants_rounded(i)
+  local info = self._inputs[i]
+  local sum = info and info.dtype == "f32" and info.node
+  if not (sum and sum._op.name == "add" and core.fusions()) then return false end
+  local a, b = sum._inputs[1], sum._inputs[2]
+  return a and a.dtype == "bf16" or b and b.dtype == "bf16"
+end
+
+---Hands over a bf16 copy of the gradient that the rule returns for argument `i`.
+---@param i integer
+---@param rounded Tensor
+function Context:_offer_rounded(i, rounded)
+  self._rounded = { [i] = rounded }
 end
 
 function Context:_release()

@@ -14,6 +14,7 @@ local core = require("luatrain._core")
 ---@field spent? boolean whether an optimizer has used that gradient
 ---@field name? string a parameter's
 ---@field is_table? boolean whether it has a row for each token or position: an embedding or a head
+---@field rounded_gradient? Tensor in the backward pass, a bf16 copy of its gradient so far
 ---@field hooks? fun(gradient: Tensor)[]
 ---@field unit? luatrain.Unit the flat buffers in which a parameter lies
 ---@field offset? integer where in them, from 0

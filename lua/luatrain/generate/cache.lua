@@ -43,28 +43,20 @@ end
 ---Adds this pass's keys and values for the next layer.
 ---@param k Tensor
 ---@param v Tensor
+---@param dtype luatrain.DType in which they are kept
 ---@return Tensor keys
 ---@return Tensor values
 ---@return table spans
-function Cache:extend(k, v)
+function Cache:extend(k, v, dtype)
   self.calls = self.calls + 1
   local layer = self.layers[self.calls] or {}
   for i, rows in ipairs({ k, v }) do
-    layer[i] = layer[i] or core.keep(create.zeros(self.count * self.capacity, core.size(rows, 2)))
-    core.scatter_add(layer[i], 1, self.places, rows, 0)
+    layer[i] = layer[i]
+      or core.keep(create.zeros({ self.count * self.capacity, core.size(rows, 2) }, dtype))
+    core.scatter(layer[i], 1, self.places, rows, 0)
   end
   self.layers[self.calls] = layer
   return layer[1], layer[2], self.spans
-end
-
----Forgets a sequence's rows.
----@param sequence integer
-function Cache:clear(sequence)
-  for _, layer in ipairs(self.layers) do
-    for _, rows in ipairs(layer) do
-      core.map("copy", core.narrow(rows, 1, (sequence - 1) * self.capacity + 1, self.capacity), 0)
-    end
-  end
 end
 
 ---Gives each sequence another's first rows, as beam search needs.

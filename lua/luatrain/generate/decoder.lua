@@ -17,6 +17,7 @@ local Decoder = {}
 Decoder.__index = Decoder
 
 local KEPT_ON_SLIDE = 0.75 -- of a full context; the rest is then room for as many new tokens
+local PROMPT_PIECE = 2048 -- tokens of a sequence in one pass, which bounds the activations
 
 ---@param lists integer[][]
 ---@return Tensor tokens
@@ -68,7 +69,6 @@ function Decoder:unseen(i)
     local kept = self.first[i] == 0 and #text > limit + 1 and limit
       or math.ceil(limit * KEPT_ON_SLIDE)
     self.first[i], self.past[i] = #text - kept, 0
-    if self.cache then self.cache:clear(i) end
   end
   local ids = {}
   for at = self.first[i] + self.past[i] + 1, #text do
@@ -77,18 +77,10 @@ function Decoder:unseen(i)
   return ids
 end
 
----@param active integer[] the sequences that go on, in order
----@return Tensor logits f32, a row for each
-function Decoder:logits(active)
-  local lists, last_rows, rows = {}, {}, 0
-  for i = 1, #self.texts do
-    lists[i] = {}
-  end
-  for row, i in ipairs(active) do
-    lists[i] = self:unseen(i)
-    rows = rows + #lists[i]
-    last_rows[row] = rows - 1
-  end
+---@private
+---@param lists integer[][] the next ids of each sequence
+---@return Tensor states
+function Decoder:pass(lists)
   local tokens, sizes = join(lists)
   local sequences = Packing.new(sizes, { past = self.past })
   if self.cache then
@@ -98,7 +90,45 @@ function Decoder:logits(active)
       self.past[i] = self.past[i] + size
     end
   end
-  local states = self.model(tokens, sequences, self.encoded, self.sources)
+  return self.model(tokens, sequences, self.encoded, self.sources)
+end
+
+---Puts long prompts into the cache, all but their last pieces.
+---@private
+---@param lists integer[][] each sequence's unseen ids, of which it leaves the rest
+function Decoder:read_ahead(lists)
+  while self.cache do
+    local pieces, any = {}, false
+    for i, ids in ipairs(lists) do
+      pieces[i] = {}
+      if #ids > PROMPT_PIECE then
+        any, pieces[i] = true, table.move(ids, 1, PROMPT_PIECE, 1, {})
+        lists[i] = table.move(ids, PROMPT_PIECE + 1, #ids, 1, {})
+      end
+    end
+    if not any then return end
+    local mark = core.scope_open()
+    self:pass(pieces)
+    core.scope_close(mark)
+  end
+end
+
+---@param active integer[] the sequences that go on, in order
+---@return Tensor logits f32, a row for each
+function Decoder:logits(active)
+  local lists, last_rows, rows = {}, {}, 0
+  for i = 1, #self.texts do
+    lists[i] = {}
+  end
+  for _, i in ipairs(active) do
+    lists[i] = self:unseen(i)
+  end
+  self:read_ahead(lists)
+  for row, i in ipairs(active) do
+    rows = rows + #lists[i]
+    last_rows[row] = rows - 1
+  end
+  local states = self:pass(lists)
   if rows > #active then states = index.embedding(states, core.from_list(last_rows, "i32")) end
   return self.model:logits(states)
 end

@@ -77,7 +77,9 @@ cases.FAMILIES = {
   {
     "indexing",
     function(make, size)
+      local places = create.tensor({ 3, 0 }, "i32")
       return index.embedding(make(20, size), ids(37, 20)),
+        core.scatter(make(5, size):detach():clone(), 1, places, make(2, size):to("f32"), 0),
         make(4, 3):gather(2, ids(8, 3):reshape(4, 2) + 1)
     end,
   },

@@ -3,12 +3,13 @@ local cases = require("luatrain.gpu.cases")
 local core = require("luatrain._core")
 local cudnn = require("luatrain.gpu.cudnn")
 local errors = require("luatrain.errors")
+local fast = require("luatrain.gpu.fast_cases")
 local log = require("luatrain.log")
 
 local check = {}
 
 ---@class luatrain.FastPath
----@field name string its setting in kernels/gpu.h
+---@field name string its setting in kernels/gpu.h, or `fusions`
 ---@field title string
 ---@field cases luatrain.Case[] each takes this path in bf16
 ---@field is_missing? fun(): boolean whether the machine lacks what it needs
@@ -17,15 +18,16 @@ local check = {}
 ---Each is compared with those before it on, and those after it off.
 ---@type luatrain.FastPath[]
 check.PATHS = {
+  { name = "epilogues", title = "cuBLASLt's bias and activation", cases = { fast.epilogues } },
   {
-    name = "tiled_attention",
-    title = "tiled attention",
-    cases = {
-      cases.attending({ 35 }, 32, { heads = 1, causal = true, biased = true, p = 0.2 }),
-      cases.attending({ 9 }, 64, { heads = 1, causal = true, biased = true, p = 0.2 }),
-      cases.attending({ 9 }, 128, { heads = 1, causal = true, biased = true, p = 0.2 }),
-    },
+    name = "aligned_matmuls",
+    title = "a matmul in aligned parts",
+    cases = { fast.odd_vocabulary },
   },
+  { name = "cub", title = "sorting or scanning by CUB", cases = { fast.sorts_and_scans } },
+  { name = "fusions", title = "a fused norm or SwiGLU", cases = { fast.fusions } },
+  { name = "split_decoding", title = "attention for decoding", cases = { fast.split_decoding } },
+  { name = "tiled_attention", title = "tiled attention", cases = fast.tiled_attention },
   cudnn,
 }
 
@@ -43,6 +45,16 @@ local function unwanted_paths()
     unwanted[name] = true
   end
   return unwanted
+end
+
+---@param path luatrain.FastPath
+---@param on boolean
+local function switch(path, on)
+  if path.name == "fusions" then
+    core.fusions(on)
+  else
+    core.gpu_set(path.name, on)
+  end
 end
 
 local function compare_plain_kernels()
@@ -71,14 +83,14 @@ end
 function check.run()
   local unwanted, compares = unwanted_paths(), os.getenv("LUATRAIN_GPU_CHECK") ~= "0"
   for _, path in ipairs(check.PATHS) do
-    core.gpu_set(path.name, false)
+    switch(path, false)
   end
   if compares then compare_plain_kernels() end
   for _, path in ipairs(check.PATHS) do
-    core.gpu_set(path.name, not unwanted[path.name])
+    switch(path, not unwanted[path.name])
     local problem = compares and not unwanted[path.name] and compare_path(path)
     if problem then
-      core.gpu_set(path.name, false)
+      switch(path, false)
       log.warn(
         "%s disagrees with the CPU (%s), so the slower plain path is used",
         path.title,

@@ -97,7 +97,7 @@ end
 function Block:forward(x, sequences)
   x = x + self.self_attn(self.input_layernorm(x), sequences)
   local normed, mlp = self.post_attention_layernorm(x), self.mlp
-  return x + mlp.down_proj(mlp.gate_proj(normed) * mlp.up_proj(normed))
+  return x + mlp.down_proj(nn.gated(mlp.gate_proj, mlp.up_proj, normed))
 end
 
 local Llama = nn.class("Llama", nn.LanguageModel)

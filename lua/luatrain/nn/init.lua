@@ -8,6 +8,7 @@ return {
   parameter = parameter.new,
   init = require("luatrain.nn.initial"),
   Linear = layers.Linear,
+  gated = layers.gated,
   Embedding = layers.Embedding,
   LayerNorm = layers.LayerNorm,
   RMSNorm = layers.RMSNorm,

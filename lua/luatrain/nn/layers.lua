@@ -26,11 +26,32 @@ function Linear:init(inputs, outputs, settings)
   if settings.bias ~= false then self.bias = parameter.new({ outputs }, uniform) end
 end
 
+local BEFORE_ACTIVATION = {}
+
 ---@param x Tensor
 ---@return Tensor
-function Linear:forward(x)
-  if self.lora_a then return require("luatrain.nn.lora").forward(self, x) end
-  return linear(x, self.weight, self.bias, self)
+function Linear:forward(x, ...)
+  local options = ... == BEFORE_ACTIVATION and { in_out = self.in_out } or self
+  if self.lora_a then return require("luatrain.nn.lora").forward(self, x, options.activation) end
+  return linear(x, self.weight, self.bias, options)
+end
+
+local linear_forward = Linear.forward
+
+---`gate(x) * up(x)`. Where `gate` is a Linear with the activation `silu`, this is SwiGLU, and one
+---kernel does the activation and the product.
+---@param gate luatrain.Module
+---@param up luatrain.Module
+---@param x Tensor
+---@return Tensor
+local function gated(gate, up, x)
+  local plain = type(gate) == "table" and gate.forward == linear_forward and not gate._hooks
+  if not (plain and gate.activation == "silu" and core.fusions()) then return gate(x) * up(x) end
+  local before, factor = gate(x, BEFORE_ACTIVATION), up(x)
+  local alike = core.is_tensor(factor)
+    and core.dtype(factor) == core.dtype(before)
+    and table.concat(core.shape(factor), " ") == table.concat(core.shape(before), " ")
+  return alike and ops.swiglu(before, factor) or before:silu() * factor
 end
 
 local Embedding = Module._class("Embedding")
@@ -116,6 +137,7 @@ end
 
 return {
   Linear = Linear,
+  gated = gated,
   Embedding = Embedding,
   LayerNorm = LayerNorm,
   RMSNorm = RMSNorm,

@@ -67,11 +67,12 @@ end
 
 ---@param layer luatrain.Module an adapted Linear
 ---@param x Tensor
+---@param activation? luatrain.Activation
 ---@return Tensor
-function lora.forward(layer, x)
+function lora.forward(layer, x, activation)
   local y = linear(x, layer.weight, layer.bias, { in_out = layer.in_out })
     + linear(linear(x, layer.lora_a) * layer._lora_scale, layer.lora_b)
-  return layer.activation and y[layer.activation](y) or y
+  return activation and y[activation](y) or y
 end
 
 ---@param model luatrain.Module

@@ -96,7 +96,12 @@ local function settings_for(q, k, options)
   end
   local heads, kv_heads, mask = options.heads, options.kv_heads or options.heads, options.dropout
   local queries = options.sequences or equal_lengths(q)
-  local keys = options.keys or options.sequences or equal_lengths(k or q)
+  local alike = options.sequences
+    or not k
+    or core.dim(k) == core.dim(q)
+      and core.size(k, 1) == core.size(q, 1)
+      and core.size(k, -2) == core.size(q, -2)
+  local keys = options.keys or alike and queries or equal_lengths(k --[[@as Tensor]])
   local size = core.size(q, -1) / (k and heads or heads + 2 * kv_heads)
   return {
     heads = heads,
@@ -124,13 +129,13 @@ local function attention(q, k, v, options)
   options = keys and options or k --[[@as luatrain.AttentionOptions]]
   local settings = settings_for(q, keys, options)
   local cache = not options.keys and options.sequences and options.sequences.cache
+  local dtype = cache and core.device(q) == "cpu" and "f32" or precision.get()
   if cache then
     if not keys then
       q, keys, v = unpack_heads(q, settings)
     end
-    keys, v, settings.keys = cache:extend(keys, v --[[@as Tensor]])
+    keys, v, settings.keys = cache:extend(keys, v --[[@as Tensor]], dtype)
   end
-  local dtype = cache and "f32" or precision.get()
   if autograd.is_recording() then
     settings.queries, settings.keys = lasting(settings.queries), lasting(settings.keys)
   end

@@ -16,8 +16,16 @@ local norm = autograd.op("norm", {
   end,
   backward = function(ctx, dy)
     local x, gain, inv_std, mean = ctx:saved()
-    local residual, dgain, dbias = ctx:_take_pending(1), ctx:gradient_sum(2), ctx:gradient_sum(3)
-    return core.norm_backward(dy, x, gain, inv_std, mean, residual, dgain, dbias)
+    local residual, also = ctx:_take_pending(1), { rounded = ctx:_wants_rounded(1) }
+    if ctx:needs(2) then
+      also.dgain, also.add_dgain = ctx:gradient(2)
+    end
+    if ctx:needs(3) then
+      also.dbias, also.add_dbias = ctx:gradient(3)
+    end
+    local dx, rounded = core.norm_backward(dy, x, gain, inv_std, mean, residual, also)
+    if rounded then ctx:_offer_rounded(1, rounded) end
+    return dx
   end,
 })
 
@@ -39,6 +47,19 @@ end
 function layers.rms_norm(x, gain, eps)
   return norm(x, gain, nil, eps or 1e-6, false)
 end
+
+---silu(gate) * up, for two tensors of one shape and type.
+---@type fun(gate: Tensor, up: Tensor): Tensor
+layers.swiglu = autograd.op("swiglu", {
+  forward = function(ctx, gate, up)
+    ctx:save(gate, up)
+    return core.swiglu(gate, up)
+  end,
+  backward = function(ctx, dy)
+    local gate, up = ctx:saved()
+    return core.swiglu_backward(gate, up, dy)
+  end,
+})
 
 ---Says which elements to drop. `nn.Dropout` makes these.
 ---@alias luatrain.Mask { p: number, key: integer, row_ids: Tensor? }

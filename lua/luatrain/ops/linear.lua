@@ -16,13 +16,18 @@ local function unflatten(rows, like)
   return core.reshape(rows, shape)
 end
 
+---Takes the gradient back through the activation, and adds it to the bias's.
 ---@param ctx luatrain.Context
 ---@param dy Tensor
----@param kept Tensor the activation's input or, for relu, its output
+---@param kept Tensor? the activation's input or, for relu, its output
 ---@return Tensor
-local function through_activation(ctx, dy, kept)
-  local unshared = ctx.activation ~= "relu" and kept or nil
-  return core.map(ctx.activation .. "_grad", unshared, dy, kept)
+local function through_epilogue(ctx, dy, kept)
+  local activation, dbias, accumulate = ctx.activation, nil, nil
+  if ctx:needs(3) then
+    dbias, accumulate = ctx:gradient(3)
+  end
+  if not (activation or dbias) then return dy end
+  return core.activation_backward(dy, activation, kept, activation ~= "relu", dbias, accumulate)
 end
 
 ---The latest activation in f32. A layer that takes its output saves its input instead, which is
@@ -43,11 +48,13 @@ local linear = autograd.op("linear", {
     local dtype = precision.get()
     local rows, factor = operand.as(operand.rows(x), dtype), operand.as(weight, dtype)
     local keeps = activation and activation ~= "relu" and ctx._inputs ~= nil
-    local y, before = core.matmul(
-      rows,
-      in_out and factor or flip(factor),
-      { bias = bias and operand.as(bias, "f32"), activation = activation, before = keeps }
-    )
+    local rounds_bias = bias and dtype == "bf16" and core.device(rows) ~= "cpu"
+    local y, before = core.matmul(rows, in_out and factor or flip(factor), {
+      bias = bias and operand.as(bias, "f32"),
+      rounded_bias = rounds_bias and operand.as(bias, dtype) or nil,
+      activation = activation,
+      before = keeps,
+    })
     local source = ctx:needs(2) and dtype == "f32" and source_of(x)
     local kept = activation == "relu" and y or before
     ctx:save(source or ctx:needs(2) and rows or nil, weight, kept, source and latest.activation)
@@ -56,9 +63,7 @@ local linear = autograd.op("linear", {
   end,
   backward = function(ctx, dy)
     local rows, weight, kept, remake = ctx:saved()
-    dy = operand.rows(dy)
-    if kept then dy = through_activation(ctx, dy, kept) end
-    if ctx:needs(3) then core.reduce("sum", dy, 1, ctx:gradient_sum(3)) end
+    dy = through_epilogue(ctx, operand.rows(dy), kept)
     if ctx:needs(2) then
       if remake then rows = core.map(remake, nil, rows) end
       local out, accumulate = ctx:gradient(2)

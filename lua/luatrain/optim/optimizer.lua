@@ -140,7 +140,7 @@ function Optimizer.new(parameters, settings)
   return self
 end
 
----@param segment luatrain.Segment
+---@param segment { start: integer, length: integer }
 ---@param flat Tensor
 ---@return Tensor
 local function slice(segment, flat)
@@ -169,19 +169,32 @@ function Optimizer:_allocate()
   end
 end
 
+---@param segments luatrain.Segment[]
+---@param layout luatrain.Layout
+---@return { unit: luatrain.Unit, start: integer, length: integer }[] runs its segments, joined
+local function adjacent_runs(segments, layout)
+  local runs = {}
+  for _, segment in ipairs(segments) do
+    local unit, last = segment.unit, runs[#runs]
+    if last and last.unit == unit and last.start + last.length == segment.start then
+      last.length = last.length + segment.length
+    elseif unit.layout == layout then
+      runs[#runs + 1] = { unit = unit, start = segment.start, length = segment.length }
+    end
+  end
+  return runs
+end
+
 ---@private
 ---@return Tensor squares the sum over the whole model, the same on every rank
 function Optimizer:sum_squares()
   local total = create.zeros({})
   for _, layout in ipairs(self.layouts) do
     layout:finish()
-    local sum, group, turn = layout.poison:clone(), layout.group, 0
-    for _, segment in ipairs(self.segments) do
-      if segment.unit.layout == layout then
-        turn = turn + 1 -- ranks that all hold the gradients share the work
-        if layout.shard or turn % group.size == group.rank then
-          core.sum_squares(slice(segment, segment.unit.own_grads), sum)
-        end
+    local sum, group = layout.poison:clone(), layout.group
+    for turn, run in ipairs(adjacent_runs(self.segments, layout)) do
+      if layout.shard or turn % group.size == group.rank then -- ranks that all hold it take turns
+        core.sum_squares(slice(run, run.unit.own_grads), sum)
       end
     end
     total = total + group.all_reduce(sum)

@@ -36,7 +36,8 @@ local CLASSES =
 ---@type luatrain.Family
 return {
   module = "luatrain.models.llama",
-  checksum = "15b4c61165f598",
+  checksum = "1ec694575c9ab8",
+  released_checksums = { ["15b4c61165f598"] = true },
 
   read = function(fields)
     fields:only({

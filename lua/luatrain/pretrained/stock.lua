@@ -73,7 +73,8 @@ end
 function stock.identify(model)
   local checksum = type(model.init) == "function" and stock.checksum(model.init)
   for _, name in ipairs(stock.FAMILIES) do
-    if stock.family(name).checksum == checksum then
+    local family = stock.family(name)
+    if family.checksum == checksum or (family.released_checksums or {})[checksum] then
       local ok, fresh = pcall(stock.sketch, getmetatable(model), model.config)
       return ok and outline(fresh) == outline(model) and name or nil
     end

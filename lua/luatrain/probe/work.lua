@@ -3,8 +3,9 @@ local core = require("luatrain._core")
 
 local work = {}
 
-work.KERNELS = "map reduce cumsum softmax topk gather scatter_add random matmul dropout rotary norm "
-  .. "norm_backward attention attention_backward cross_entropy sum_squares adam sgd fused"
+work.KERNELS = "map reduce cumsum softmax topk gather scatter scatter_add random matmul "
+  .. "activation_backward swiglu swiglu_backward dropout rotary norm norm_backward attention "
+  .. "attention_backward cross_entropy sum_squares adam sgd fused"
 
 local SIZES = { f32 = 4, bf16 = 2, i64 = 8, i32 = 4, u8 = 1 }
 
@@ -36,7 +37,7 @@ end
 ---@return number bytes at the least, if each tensor moves once
 function work.bytes(name, given, results)
   local tensors, bytes = {}, 0
-  if name == "gather" or name == "scatter_add" then -- only some rows of the table move
+  if name == "gather" or name:find("^scatter") then -- only some rows of the table move
     local rows = name == "gather" and results[1] or given[4]
     return 2 * core.numel(rows) * SIZES[core.dtype(rows)]
   end

@@ -1,49 +1,11 @@
 /* A stand-in for cuBLAS. */
-#include <cublas_v2.h>
-
-#include "spec/cuda/emulator/internal.h"
+#include "spec/cuda/emulator/product.h"
 
 using namespace emulator;
 
 struct cublasContext {
     cudaStream_t stream;
 };
-
-namespace {
-
-/* Matrices stored by columns. */
-struct Stored {
-    const void *data;
-    cudaDataType type;
-    int64_t rows, cols, leading, stride;
-
-    int64_t size() const { return type == CUDA_R_32F ? 4 : 2; }
-    int64_t span() const { return (cols - 1) * leading + rows; }
-    bool is_valid(int64_t batch) const {
-        return leading >= std::max<int64_t>(1, rows) && (uintptr_t)data % size() == 0 &&
-               (rows * cols * batch == 0 ||
-                is_device(data, ((batch - 1) * stride + span()) * size()));
-    }
-    float get(int64_t at) const {
-        return type == CUDA_R_32F ? ((const float *)data)[at]
-                                  : bf16_to_f32(((const uint16_t *)data)[at]);
-    }
-    void set(int64_t at, float value) const {
-        if (type == CUDA_R_32F) ((float *)data)[at] = value;
-        if (type != CUDA_R_32F) ((uint16_t *)data)[at] = f32_to_bf16(value);
-    }
-};
-
-/* TF32 keeps 10 bits of the fraction. */
-float shorten(float value) {
-    uint32_t bits = 0;
-    memcpy(&bits, &value, sizeof bits);
-    bits = (bits + 0x1000) & ~0x1fffU;
-    memcpy(&value, &bits, sizeof bits);
-    return value;
-}
-
-} // namespace
 
 const char *cublasGetStatusString(cublasStatus_t status) {
     return status == CUBLAS_STATUS_NOT_SUPPORTED ? "not supported" : "an invalid value";
@@ -92,21 +54,15 @@ cublasStatus_t cublasGemmStridedBatchedEx_64(
         !b.is_valid(batchCount) || !c.is_valid(batchCount) || (batchCount > 1 && strideC < m) ||
         is_device(alpha, 4) || is_device(beta, 4))
         return CUBLAS_STATUS_INVALID_VALUE;
-    counts.launches++;
-    counts.product_flops += 2.0 * (double)(batchCount * m) * (double)(n * k);
+    Product product = {a, b, c, flip_a, flip_b, tf32, batchCount};
+    float scale = *(const float *)alpha, keep = *(const float *)beta;
+    product.count(keep != 0 ? 2 : 1);
+    if (plants("short product") && m == 512) return CUBLAS_STATUS_SUCCESS;
     int64_t extra = plants("bounds") ? 64 : 0;
-    enqueue(handle->stream, [=, scale = *(const float *)alpha, keep = *(const float *)beta] {
-        for (int64_t item = 0; item < batchCount * n * m; item++) {
-            int64_t i = item % m, j = item / m % n, batch = item / m / n,
-                    at = batch * strideC + j * ldc + i + extra;
-            float sum = 0;
-            for (int64_t d = 0; d < k; d++) {
-                float left = a.get(batch * strideA + (flip_a ? i * lda + d : d * lda + i));
-                float right = b.get(batch * strideB + (flip_b ? d * ldb + j : j * ldb + d));
-                sum += tf32 ? shorten(left) * shorten(right) : left * right;
-            }
-            c.set(at, scale * sum + (keep != 0 ? keep * c.get(at) : 0));
-        }
+    enqueue(handle->stream, [=] {
+        product.run([&](int64_t, int64_t, int64_t at, float sum) {
+            c.set(at + extra, scale * sum + (keep != 0 ? keep * c.get(at + extra) : 0));
+        });
     });
     return CUBLAS_STATUS_SUCCESS;
 }

@@ -132,6 +132,7 @@ struct Engine {
     std::vector<GraphOperation> operations;
     std::map<int64_t, GraphTensor> bound;
     int64_t workspace_bytes = 256, launches = 1;
+    double flops = 0, share_seen = 1; /* a mask is a causal one, which leaves half */
     bool supported = true;
 
     explicit Engine(const Descriptor *graph) {
@@ -143,6 +144,11 @@ struct Engine {
                 workspace_bytes += 2 * x.count(), launches += 2;
             if (op.type == CUDNN_BACKEND_OPERATION_REDUCTION_DESCRIPTOR && !op.output.is_virtual)
                 workspace_bytes += 2 * x.count(), launches++;
+            if (op.type == CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR)
+                flops += 2.0 * (double)op.output.count() * (double)x.sizes[3];
+            if (op.type == CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR &&
+                op.mode == CUDNN_POINTWISE_BINARY_SELECT)
+                share_seen = 0.5;
             op.inputs.push_back(op.output);
             for (const GraphTensor &tensor : op.inputs) {
                 if (!tensor.is_virtual) bound.emplace(tensor.id, tensor);
@@ -287,7 +293,11 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
         if (!tensor.by_value && !is_aligned(tensor, address))
             return refuse("a tensor is misaligned");
     }
-    counts.launches += (double)engine.launches;
+    double bytes = 2 * (double)engine.workspace_bytes; /* written, and read again */
+    for (const auto &[id, tensor] : engine.bound)
+        bytes += (double)tensor.count() * (tensor.type == CUDNN_DATA_FLOAT ? 4 : 2);
+    counts.attention_flops += engine.flops * engine.share_seen;
+    count_library((int)engine.launches, counts.attention_bytes, bytes);
     enqueue(handle->stream, [=]() mutable {
         for (auto &[id, value] : scalars)
             memory[id] = &value;

@@ -21,6 +21,19 @@ namespace emulator {
 void launch(const void *kernel, unsigned blocks, int threads, size_t shared, cudaStream_t stream,
             std::function<void()> body);
 
+/* With EMULATOR_TRACE set, work is counted and not done. */
+bool tracing();
+
+/* For the trace: the next launch's text, which starts with its kernel's name, and its arguments.
+ * The second says whether the kernel runs, which it does not if the fault "skip NAME" is planted.
+ */
+void name_kernel(const char *call);
+bool count_arguments(int64_t blocks, std::initializer_list<const void *> arguments);
+
+template <class... Parameters> bool count_kernel(int64_t blocks, const Parameters &...arguments) {
+    return count_arguments(blocks, {&arguments...});
+}
+
 [[noreturn]] void fail(const char *what);
 
 /* Whether EMULATOR_FAULT names this fault, which the emulator then plants. */
@@ -54,16 +67,8 @@ template <class T> T __shfl_xor_sync(unsigned, T value, int mask) {
     return value;
 }
 
-inline unsigned __ballot_sync(unsigned, bool vote) {
-    const emulator::Offer *all = emulator::meet({vote, {}}, 100);
-    unsigned votes = 0;
-    for (int lane = 0; lane < 32; lane++)
-        votes |= (unsigned)all[lane].word << lane;
-    return votes;
-}
-
 #define __expf expf
-#define __ffs __builtin_ffs
+#define fast_exp2 exp2f
 
 inline void sincospif(float x, float *sine, float *cosine) {
     *sine = (float)sin(M_PI * x);

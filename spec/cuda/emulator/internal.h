@@ -13,12 +13,14 @@ enum { MOST_SHARED_BYTES = 99 << 10 }; /* on sm_86, sm_89 and sm_120 */
 
 struct Counts {
     double launches, waits, allocations, product_flops;
+    double unaligned_flops, attention_flops, product_bytes, attention_bytes, other_bytes;
+    double known_launches; /* those whose bytes are counted */
 };
 
 extern Counts counts;
 
-/* With EMULATOR_TRACE set, work is counted and not done. */
-bool tracing();
+/* Counts a library's call as so many launches, and adds its bytes to one of the three kinds. */
+void count_library(int launches, double &kind, double bytes);
 
 int setting(const char *name, int fallback);
 

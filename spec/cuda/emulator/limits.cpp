@@ -1,4 +1,5 @@
 /* Breaks each limit of the stand-ins once, for emulator_spec.lua. */
+#include <cublasLt.h>
 #include <cublas_v2.h>
 #include <nccl.h>
 
@@ -13,6 +14,43 @@ struct Product {
     cublasComputeType_t compute = CUBLAS_COMPUTE_32F;
     int64_t m = 4, lda = 4, ldb = 4, ldc = 4, stride = 16, offset = 0;
 };
+
+struct Epilogue {
+    uint32_t kind = CUBLASLT_EPILOGUE_GELU_AUX_BIAS, alignment = 16;
+    int64_t bias = 256, aux_leading = 8, offset = 0;
+    size_t kind_bytes = 4;
+};
+
+int try_epilogue(char *memory, cudaStream_t stream, void (*change)(Epilogue &)) {
+    Epilogue e;
+    change(e);
+    cublasLtHandle_t handle = nullptr;
+    cublasLtMatmulDescOpaque_t product;
+    cublasLtMatrixLayoutOpaque_t layout;
+    cublasLtMatmulPreferenceOpaque_t preference;
+    cublasLtMatmulHeuristicResult_t best = {};
+    cublasLtCreate(&handle);
+    cublasLtMatmulDescInit(&product, CUBLAS_COMPUTE_32F, CUDA_R_32F);
+    cublasLtMatrixLayoutInit(&layout, CUDA_R_16BF, 8, 8, 8);
+    cublasLtMatmulPreferenceInit(&preference);
+    cublasLtMatmulPreferenceSetAttribute(&preference, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES,
+                                         &e.alignment, 4);
+    char *bias = e.bias ? memory + e.bias : nullptr, *aux = memory + 768;
+    auto set = [&](cublasLtMatmulDescAttributes_t name, const void *value, size_t bytes) {
+        return cublasLtMatmulDescSetAttribute(&product, name, value, bytes);
+    };
+    float one = 1, zero = 0;
+    int found = 0;
+    return set(CUBLASLT_MATMUL_DESC_EPILOGUE, &e.kind, e.kind_bytes) ||
+           set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, &bias, 8) ||
+           set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, &aux, 8) ||
+           set(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD, &e.aux_leading, 8) ||
+           cublasLtMatmulAlgoGetHeuristic(handle, &product, &layout, &layout, &layout, &layout,
+                                          &preference, 1, &best, &found) ||
+           cublasLtMatmul(handle, &product, &one, memory + e.offset, &layout, memory, &layout,
+                          &zero, memory + 512, &layout, memory + 512, &layout, &best.algo, nullptr,
+                          0, stream);
+}
 
 } // namespace
 
@@ -73,6 +111,18 @@ EXPORTED const char *emulator_try_limits() {
              p = {CUDA_R_16BF, CUDA_R_16BF, CUDA_R_32F, CUBLAS_COMPUTE_32F_FAST_TF32};
          }));
     note("a misaligned workspace", cublasSetWorkspace(blas, memory + 16, 256));
+
+    auto finish = [&](void (*change)(Epilogue &)) { return try_epilogue(memory, stream, change); };
+    note("sound epilogue", finish([](Epilogue &e) { e.offset = 16; }));
+    note("an attribute of the wrong size", finish([](Epilogue &e) { e.kind_bytes = 8; }));
+    note("no bias", finish([](Epilogue &e) { e.bias = 0; }));
+    note("a misaligned bias", finish([](Epilogue &e) { e.bias = 258; }));
+    note("an odd leading dimension for GELU's input",
+         finish([](Epilogue &e) { e.aux_leading = 9; }));
+    note("a factor less aligned than was promised", finish([](Epilogue &e) {
+             e.alignment = 256;
+             e.offset = 16;
+         }));
 
     note("sound reduction", ncclAllReduce(memory, memory, 8, ncclFloat32, ncclSum, comm, stream));
     note("buffers that overlap",

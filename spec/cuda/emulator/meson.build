@@ -4,8 +4,8 @@ foreach source : cuda_sources + nccl_sources
   as_cpp += custom_target(input: source, output: '@PLAINNAME@.cpp', command: ['cp', '@INPUT@', '@OUTPUT@'])
 endforeach
 
-shared_library('emulator', as_cpp, 'cublas.cpp', 'fibers.cpp', 'library.cpp', 'limits.cpp',
-  'nccl.cpp', 'nvrtc.cpp', 'runtime.cpp',
+shared_library('emulator', as_cpp, 'cub.cpp', 'cublas.cpp', 'cublaslt.cpp', 'fibers.cpp', 'library.cpp',
+  'limits.cpp', 'nccl.cpp', 'nvrtc.cpp', 'runtime.cpp', 'trace.cpp',
   has_cudnn ? ['cudnn.cpp', 'cudnn_graph.cpp', 'cudnn_limits.cpp'] : [],
   name_prefix: 'luatrain-',
   include_directories: root,

@@ -314,6 +314,7 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpy
 
 cudaError_t cudaMemsetAsync(void *to, int value, size_t bytes, cudaStream_t stream) {
     if (!is_device(to, bytes) && !lies_in(pinned, to, bytes)) return refuse(cudaErrorInvalidValue);
+    count_library(1, counts.other_bytes, (double)bytes);
     enqueue(stream, [=] { memset(to, value, bytes); });
     return cudaSuccess;
 }
