@@ -7,7 +7,7 @@
 enum { GPU_ID_BYTES = 128, GPU_UUID_BYTES = 16 };
 
 /* X(enumerator, name in Lua, whether it starts on). All but the first are fast paths, which
- * lua/luatrain/gpu/check.lua compares with the CPU. */
+ * lua/luatrain/kernel/gpu/check.lua compares with the CPU. */
 /* clang-format off */
 #define GPU_SETTINGS(X) \
     X(TF32, tf32, false) X(EPILOGUES, epilogues, true) X(ALIGNED_MATMULS, aligned_matmuls, true) \

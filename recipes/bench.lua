@@ -1,7 +1,7 @@
 -- Times a whole training step on random tokens: forward, loss, backward, clipping and AdamW.
 -- It leaves out the making of the batch, and prints one JSON line. scripts/compare runs PyTorch
 -- beside it.
-local json = require("luatrain.json")
+local json = require("luatrain.io.json")
 local lt = require("luatrain")
 
 local WORKLOADS = {

@@ -102,9 +102,9 @@ for step, batches in run:steps(loader) do
   if opt.save_every == 0 and tenth or run:every(opt.save_every) then run:save() end
 end
 
-local figures = accuracy.measure(model, data)
-run:log_eval(figures)
+local metrics = accuracy.measure(model, data)
+run:log_eval(metrics)
 run:finish()
 run:print(
-  ("%s\ntest accuracy: %.1f%%"):format(accuracy.examples(model, data), 100 * figures.accuracy)
+  ("%s\ntest accuracy: %.1f%%"):format(accuracy.examples(model, data), 100 * metrics.accuracy)
 )

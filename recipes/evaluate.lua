@@ -1,5 +1,5 @@
 -- Scores a model on a file. It prints one JSON line, as in metrics.jsonl.
-local json = require("luatrain.json")
+local json = require("luatrain.io.json")
 local lt = require("luatrain")
 
 local unused = { ignored = true }
@@ -46,7 +46,7 @@ local data, _, tokenizer = lt.data.load(opt, how)
 local model = source:model(opt, tokenizer)
 
 opt.limit = opt.eval_samples
-local figures = how.translates and lt.translation.evaluate(model, assert(tokenizer), data, opt)
+local metrics = how.translates and lt.translation.evaluate(model, assert(tokenizer), data, opt)
   or lt.evaluate(model, data, opt)
-figures.perplexity = math.exp(figures.val_loss)
-if lt.dist.rank == 0 then print(json.encode(figures)) end
+metrics.perplexity = math.exp(metrics.val_loss)
+if lt.dist.rank == 0 then print(json.encode(metrics)) end

@@ -1,5 +1,5 @@
 -- Writes a checkpoint, a run or a hub model as a model folder in Hugging Face's layout.
-local fs = require("luatrain.fs")
+local fs = require("luatrain.io.fs")
 local lt = require("luatrain")
 
 local opt = lt.options({

@@ -117,13 +117,13 @@ for step, batches in run:steps(loader) do
   local closes = loader.epoch_ended or step == steps
   if closes then log("Train Loss: %s", run:mean_loss()) end
   if val and (closes or run:every(opt.eval_every)) then
-    local figures = lt.evaluate(
+    local metrics = lt.evaluate(
       model,
       val,
       { batch_size = math.max(opt.batch_size, 8), limit = not closes and opt.eval_samples or nil }
     )
-    run:log_eval(figures)
-    if closes then log("Validation Loss: %s", figures.val_loss) end
+    run:log_eval(metrics)
+    if closes then log("Validation Loss: %s", metrics.val_loss) end
     judged = step == steps
   end
   if step == steps or (closes and opt.save_every > 0 and loader.epoch % opt.save_every == 0) then

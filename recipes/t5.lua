@@ -111,8 +111,8 @@ for step, batches in run:steps(loader) do
 end
 
 if val then
-  local figures, translations = lt.translation.evaluate(model, tokenizer, val, opt)
-  run:log_eval(figures)
-  run:print(lt.translation.report(figures, translations))
+  local metrics, translations = lt.translation.evaluate(model, tokenizer, val, opt)
+  run:log_eval(metrics)
+  run:print(lt.translation.report(metrics, translations))
 end
 run:finish()

@@ -1,6 +1,6 @@
 -- A release's names keep working: spec/fixtures/api.txt only ever grows.
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
 local reference = require("luatrain.cli.reference")
 local support = require("spec.support")
 

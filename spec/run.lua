@@ -1,5 +1,5 @@
 -- Runs the specs inside the host: build/luatrain spec/run.lua [busted's options] [files or folders]
-local host = require("luatrain.host")
+local host = require("luatrain.util.host")
 
 package.path = host.root .. "/?.lua;" .. host.root .. "/?/init.lua;" .. package.path
 

@@ -12,15 +12,15 @@
 ---@field is_released fun(tensor: Tensor): boolean
 ---@field info fun(value: any): luatrain.Info
 ---@field set_info fun(tensor: Tensor, info: luatrain.Info): Tensor
----@field on_hollow fun(fill: fun())
+---@field on_lazy fun(fill: fun())
 ---@field keep fun(tensor: Tensor): Tensor
 ---@field release fun(tensor: Tensor)
 ---@field scope_open fun(): integer
 ---@field scope_close fun(mark: integer, ...: any): ...
 ---@field scope_keep fun(mark: integer)
----@field hollow fun(shape: integer[], dtype: string, device?: string): Tensor
+---@field lazy fun(shape: integer[], dtype: string, device?: string): Tensor
 ---@field empty fun(shape: integer[], dtype: string, device?: string): Tensor
----@field is_hollow fun(tensor: Tensor): boolean
+---@field is_lazy fun(tensor: Tensor): boolean
 ---@field refill fun(tensor: Tensor)
 ---@field drop fun(tensor: Tensor)
 ---@field place fun(tensor: Tensor, flat: Tensor, offset: integer)

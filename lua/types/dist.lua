@@ -9,9 +9,9 @@
 ---@field barrier fun(ranks: integer[]): userdata?, string?
 ---@field send fun(ranks: integer[], tensor: Tensor, to: integer): userdata?, string?
 ---@field receive fun(ranks: integer[], tensor: Tensor, from: integer): userdata?, string?
----@field wait fun(flight: userdata): true?, string?
+---@field wait fun(pending: userdata): true?, string?
 ---@field poll fun(): boolean moves transfers along; true if all are done
----@field in_flight fun(): userdata? any transfer that still pins its tensors
+---@field any_pending fun(): userdata? any transfer that still pins its tensors
 ---@field start fun(): integer?, integer|string the rank and the size, or nil and the reason
 ---@field drain fun() waits for the transfers between GPUs
 ---@field stop fun()

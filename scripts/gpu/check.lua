@@ -1,13 +1,13 @@
 -- Checks luatrain on this machine's GPU within 8 minutes, and writes a report as it goes. With no
 -- GPU, it checks the emulator at small sizes. PYTHON names a Python with PyTorch and transformers.
-local host = require("luatrain.host")
+local host = require("luatrain.util.host")
 package.path = ("%s/?.lua;%s/?/init.lua;%s"):format(host.root, host.root, package.path)
 
 local Runner = require("scripts.gpu.runner")
 local losses = require("scripts.gpu.losses")
 local lt = require("luatrain")
 local machine = require("scripts.gpu.machine")
-local shell = require("luatrain.shell")
+local shell = require("luatrain.util.shell")
 local specs = require("scripts.gpu.specs")
 local speed = require("scripts.gpu.speed")
 local sys = require("luatrain._sys")

@@ -1,8 +1,8 @@
 ---A command in the background, with all that it starts. Nothing here waits on it, so it may hang.
 local ffi = require("ffi")
-local fs = require("luatrain.fs")
-local json = require("luatrain.json")
-local shell = require("luatrain.shell")
+local fs = require("luatrain.io.fs")
+local json = require("luatrain.io.json")
+local shell = require("luatrain.util.shell")
 local sys = require("luatrain._sys")
 
 ffi.cdef("int kill(int, int);")

@@ -1,6 +1,6 @@
 ---The parts that train a model in `transformers` and in luatrain, and compare the two.
 local agreement = require("scripts.gpu.agreement")
-local host = require("luatrain.host")
+local host = require("luatrain.util.host")
 local machine = require("scripts.gpu.machine")
 
 -- Rounding to bf16 moves the decoders' losses by about 0.001, and T5's, whose attention scores are

@@ -1,7 +1,7 @@
 ---The first two parts: what the machine has, and whether luatrain starts on its GPU.
-local PATHS = require("luatrain.gpu.check").PATHS
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
+local PATHS = require("luatrain.kernel.gpu.check").PATHS
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
 
 local machine = {}
 

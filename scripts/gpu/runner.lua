@@ -1,8 +1,8 @@
 ---Runs the check's parts, each within its time, and writes the report as it goes.
 local Job = require("scripts.gpu.job")
-local fs = require("luatrain.fs")
+local fs = require("luatrain.io.fs")
 local sys = require("luatrain._sys")
-local utf8 = require("luatrain.utf8")
+local utf8 = require("luatrain.util.utf8")
 
 local MOST_LINES, LONGEST_LINE = 60, 400 -- of one command's output
 

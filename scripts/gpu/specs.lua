@@ -1,7 +1,7 @@
 ---The parts that run small cases: the GPU's specs, and the kernels under compute-sanitizer.
 local cuda = require("spec.cuda.support")
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
 
 local specs = {}
 

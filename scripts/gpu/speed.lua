@@ -1,5 +1,5 @@
 ---The parts that time recipes/bench.lua: beside PyTorch, by kernel, and without each fast path.
-local host = require("luatrain.host")
+local host = require("luatrain.util.host")
 local machine = require("scripts.gpu.machine")
 
 local speed = {}

@@ -2,7 +2,7 @@
 -- JSON line: each step's loss, the first step's gradient norms, and the median step's time.
 -- It adds how much of the attention cuDNN took.
 local core = require("luatrain._core")
-local json = require("luatrain.json")
+local json = require("luatrain.io.json")
 local lt = require("luatrain")
 local stock = require("luatrain.pretrained.stock")
 

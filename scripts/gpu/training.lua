@@ -1,8 +1,8 @@
 ---The last part: the main job, `mpirun -np 1 luatrain gpt2`, on text.
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
-local json = require("luatrain.json")
-local shell = require("luatrain.shell")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
+local json = require("luatrain.io.json")
+local shell = require("luatrain.util.shell")
 
 local REAL = "--layers 12 --heads 12 --d_model 768 --vocab_size 50257 --seq_len 1024 "
   .. "--batch_size %d --max_steps 60 --warmup_steps 20 --log_every 10 --sample_tokens 200"

@@ -1,10 +1,10 @@
 -- Times luatrain and PyTorch in turns on the same threads, measures the machine's limits between
 -- the turns, and prints a table. PyTorch is installed on first use, with micromamba.
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
-local json = require("luatrain.json")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
+local json = require("luatrain.io.json")
 local lt = require("luatrain")
-local shell = require("luatrain.shell")
+local shell = require("luatrain.util.shell")
 
 local opt = lt.options({
   workloads = { "char,cot,t5,gpt2,gpt2-long", "between commas" },

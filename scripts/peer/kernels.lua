@@ -1,8 +1,8 @@
 -- Prints each workload's kernels: their share of a step, and how near they run to the limit that
 -- binds them. The limits are measured just before and after each profile.
-local host = require("luatrain.host")
+local host = require("luatrain.util.host")
 local lt = require("luatrain")
-local shell = require("luatrain.shell")
+local shell = require("luatrain.util.shell")
 
 local opt = lt.options({
   workloads = { "char,cot,t5,gpt2,gpt2-long", "between commas" },

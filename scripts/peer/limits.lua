@@ -1,9 +1,9 @@
 -- Builds limits.c, and gives a function that runs it.
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
-local json = require("luatrain.json")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
+local json = require("luatrain.io.json")
 local lt = require("luatrain")
-local shell = require("luatrain.shell")
+local shell = require("luatrain.util.shell")
 
 local function run(line)
   local ok, output = shell.run(line)

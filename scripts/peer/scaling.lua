@@ -1,7 +1,7 @@
 -- Measures how time and memory change with the batch, the threads and the length, and how fast
 -- decoding reads its weights. Give --model a GPT-2 124M.
 local GPT2 = require("luatrain.models.gpt2")
-local host = require("luatrain.host")
+local host = require("luatrain.util.host")
 local lt = require("luatrain")
 
 local opt =

@@ -1,5 +1,5 @@
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
 local support = require("spec.support")
 local training = require("spec.support.training")
 
@@ -20,7 +20,7 @@ describe("an installation", function()
       mv "$(dirname "$(find stage -type d -name bin)")" "my café"
       "my café/bin/luatrain" $2 --max_steps 2
       "my café/bin/luatrain" -e 'print(lt.kernel(function(x) return x * 3 end)(lt.ones(1)):item())' 2>&1
-      "my café/bin/luatrain" -e 'print(require("luatrain.host").root)'
+      "my café/bin/luatrain" -e 'print(require("luatrain.util.host").root)'
     ]]
     local output = shell(script, folder, (fs.split(host.executable)), training.TINY)
     assert.matches("^3\n.*/my café/share/luatrain\n$", output)

@@ -94,7 +94,7 @@ describe("the program", function()
   end)
 
   it("completes names, methods and fields", function()
-    local complete = require("luatrain.cli.complete").name
+    local complete = require("luatrain.live.complete").name
     local names = { lt = require("luatrain"), x = require("luatrain").ones(1) }
     assert.equal("dcheck", (complete(names, "y = lt.gra")))
     assert.equal("ose", (complete(names, "x:transp")))

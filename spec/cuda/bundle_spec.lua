@@ -1,7 +1,7 @@
 local agreement = require("scripts.gpu.agreement")
 local cuda = require("spec.cuda.support")
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
 local support = require("spec.support")
 local training = require("spec.support.training")
 

@@ -1,9 +1,9 @@
 -- What the specs of cuDNN's attention run inside luatrain, on the GPU.
-local Packing = require("luatrain.packing")
-local cases = require("luatrain.gpu.cases")
+local Packing = require("luatrain.tensor.packing")
+local cases = require("luatrain.kernel.gpu.cases")
 local core = require("luatrain._core")
 local ffi = require("ffi")
-local json = require("luatrain.json")
+local json = require("luatrain.io.json")
 local lt = require("luatrain")
 
 local cudnn = {}

@@ -2,9 +2,9 @@
 -- there. The expected plans are those that NVIDIA's front end 1.18 gets from cuDNN 9.19 for `sdpa`
 -- (composite) and the deterministic `sdpa_backward`.
 local cuda = require("spec.cuda.support")
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
-local json = require("luatrain.json")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
+local json = require("luatrain.io.json")
 local training = require("spec.support.training")
 
 local H100 = [[{"deviceName": "NVIDIA H100 80GB HBM3", "deviceVer": 900, "driverVer": 13000,

@@ -1,7 +1,7 @@
 local cuda = require("spec.cuda.support")
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
-local json = require("luatrain.json")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
+local json = require("luatrain.io.json")
 local support = require("spec.support")
 local training = require("spec.support.training")
 
@@ -136,7 +136,7 @@ describe("cuDNN's attention", function()
     local code = ([[
       lt.machine.use({ dtype = "bf16" })
       local x, grads = lt.randn(2 * %d, 4 * 64):requires_grad_(), {}
-      local sequences = require("luatrain.packing").new({ %d, %d })
+      local sequences = require("luatrain.tensor.packing").new({ %d, %d })
       for i = 1, 2 do
         local y = lt.attention(x, { heads = 2, kv_heads = 1, sequences = sequences });
         (y * y):sum():backward()
@@ -150,7 +150,7 @@ describe("cuDNN's attention", function()
   it("#gpu cuDNN stays in bounds under wrong spans, which are reported", function()
     local code = [[
       lt.machine.use({ dtype = "bf16" })
-      local sequences = require("luatrain.packing").new({ 128, 128 })
+      local sequences = require("luatrain.tensor.packing").new({ 128, 128 })
       sequences.starts = lt.tensor({ 0, 1000000 }, "i32")
       local y = lt.attention(lt.ones(256, 96), { heads = 1, sequences = sequences })
       print(require("luatrain._core").gpu_cudnn().passes, pcall(y.to, y, "cpu"))
@@ -211,7 +211,7 @@ describe("the check of cuDNN at the start", function()
       lt.machine.use({ dtype = "bf16" })
       local core = require("luatrain._core")
       local before = core.gpu_cudnn().passes
-      local sequences = require("luatrain.packing").new({ 128 })
+      local sequences = require("luatrain.tensor.packing").new({ 128 })
       local y = lt.attention(lt.ones(128, 96), { heads = 1, sequences = sequences })
       print(before, core.gpu_cudnn().passes - before, y:to("f32"):mean():item())
     ]]

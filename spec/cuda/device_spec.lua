@@ -1,7 +1,7 @@
 -- gpu-check runs the specs that are tagged #gpu, and those tagged #two_gpus if it sees two.
 local cuda = require("spec.cuda.support")
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
 local support = require("spec.support")
 local training = require("spec.support.training")
 

@@ -1,8 +1,7 @@
 local cuda = require("spec.cuda.support")
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
 local support = require("spec.support")
-local training = require("spec.support.training")
 
 if cuda.real or not cuda.available then
   return pending("the emulator's specs need a build with the CUDA toolkit")

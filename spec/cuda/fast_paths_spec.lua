@@ -1,6 +1,6 @@
 local cuda = require("spec.cuda.support")
-local host = require("luatrain.host")
-local json = require("luatrain.json")
+local host = require("luatrain.util.host")
+local json = require("luatrain.io.json")
 local support = require("spec.support")
 local training = require("spec.support.training")
 
@@ -97,7 +97,8 @@ describe("the comparison at the start", function()
     ["short product"] = "a matmul in aligned parts",
   }) do
     it("makes a faulty path give way, and the results are right: " .. title, function()
-      local code = "local cases, fast = require('luatrain.gpu.cases'), require('luatrain.gpu.fast_cases') "
+      local code = "local cases = require('luatrain.kernel.gpu.cases') "
+        .. "local fast = require('luatrain.kernel.gpu.fast_cases') "
         .. "for _, name in ipairs({ 'epilogues', 'odd_vocabulary', 'sorts_and_scans', 'split_decoding' }) do "
         .. "io.write(cases.compare(fast[name], 0, 'bf16') or '') end "
         .. "io.write(cases.compare(fast.tiled_attention[1], 0, 'bf16') or '') "

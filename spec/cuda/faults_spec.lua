@@ -1,7 +1,7 @@
 -- What goes wrong on real machines: old toolkits and drivers, launchers, and a full device.
 local cuda = require("spec.cuda.support")
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
 local support = require("spec.support")
 local training = require("spec.support.training")
 

@@ -1,7 +1,7 @@
 -- Compares every kernel on the GPU with the CPU's. It prints each difference, and then a count.
-local cases = require("luatrain.gpu.cases")
+local cases = require("luatrain.kernel.gpu.cases")
 local core = require("luatrain._core")
-local fast = require("luatrain.gpu.fast_cases")
+local fast = require("luatrain.kernel.gpu.fast_cases")
 local lt = require("luatrain")
 
 lt.machine.use({ device = "cuda" })

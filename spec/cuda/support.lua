@@ -1,6 +1,6 @@
 -- Runs luatrain on the emulated GPU or, with LUATRAIN_SPEC_GPU set, on a real one.
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
 local support = require("spec.support")
 local training = require("spec.support.training")
 

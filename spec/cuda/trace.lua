@@ -1,8 +1,8 @@
 -- Counts what one step of the gpt2 recipe at 124M asks of a GPU, without running the kernels.
 -- Run it on the emulator with EMULATOR_TRACE=1. emulator/trace.cpp says how bytes are counted.
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
-local json = require("luatrain.json")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
+local json = require("luatrain.io.json")
 local lt = require("luatrain")
 
 local counts = dofile(host.root .. "/spec/cuda/counts.lua")
@@ -13,8 +13,8 @@ fs.mkdirs(folder)
 
 local Run, since = getmetatable(lt.Run({ device = "cuda" })), nil
 local log = Run.log
-function Run:log(figures)
-  log(self, figures)
+function Run:log(metrics)
+  log(self, metrics)
   if self.step == 1 then since = counts.start() end
   if self.step < 2 then return end
   print(json.encode(since()))

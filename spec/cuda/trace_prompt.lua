@@ -3,10 +3,10 @@
 -- and in bf16; the argument f32 changes that.
 local Llama = require("luatrain.models.llama")
 local core = require("luatrain._core")
-local json = require("luatrain.json")
+local json = require("luatrain.io.json")
 local lt = require("luatrain")
 
-local counts = dofile(require("luatrain.host").root .. "/spec/cuda/counts.lua")
+local counts = dofile(require("luatrain.util.host").root .. "/spec/cuda/counts.lua")
 
 lt.machine.use({ device = "cuda", dtype = arg[1] or "bf16" })
 local model = Llama({

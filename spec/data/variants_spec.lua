@@ -1,8 +1,8 @@
 -- Files as people save them.
-local fs = require("luatrain.fs")
+local fs = require("luatrain.io.fs")
 local input = require("luatrain.data.input")
-local log = require("luatrain.log")
-local reader = require("luatrain.data.reader")
+local log = require("luatrain.util.log")
+local reader = require("luatrain.io.text")
 local support = require("spec.support")
 
 local function read(bytes, name, form)

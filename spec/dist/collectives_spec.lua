@@ -1,4 +1,4 @@
-local host = require("luatrain.host")
+local host = require("luatrain.util.host")
 local support = require("spec.support")
 local training = require("spec.support.training")
 

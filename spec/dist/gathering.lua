@@ -82,7 +82,7 @@ check("linear layers", function(block)
   block.norm:hook({
     output = function()
       local unit = core.info(block.linear.weight).unit
-      assert(core.is_hollow(unit.weights) == (unit.layout.shard == "all"))
+      assert(core.is_lazy(unit.weights) == (unit.layout.shard == "all"))
     end,
   })
 end, ALWAYS)

@@ -1,5 +1,5 @@
 local cuda = require("spec.cuda.support")
-local host = require("luatrain.host")
+local host = require("luatrain.util.host")
 local training = require("spec.support.training")
 
 describe("full sharding in bf16", function()

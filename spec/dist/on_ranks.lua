@@ -1,7 +1,7 @@
 -- Run by collectives_spec.lua on every rank. Prints each check's name once all ranks have passed it.
 local core = require("luatrain._core")
 local dist = require("luatrain.dist")
-local scope = require("luatrain.scope")
+local scope = require("luatrain.tensor.scope")
 
 local function tensor(count, dtype, value_at)
   local list = {}

@@ -1,4 +1,4 @@
-local host = require("luatrain.host")
+local host = require("luatrain.util.host")
 local lt = require("luatrain")
 local tensors = require("spec.support.tensors")
 local training = require("spec.support.training")

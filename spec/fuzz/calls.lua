@@ -6,7 +6,7 @@ local native = require("luatrain._io")
 
 local seed, rounds = tonumber(arg[1]), tonumber(arg[2])
 math.randomseed(seed)
-require("luatrain.log").sink = function() end
+require("luatrain.util.log").sink = function() end
 
 -- These end, block or reconfigure the process, or reach the network, when they are called rightly.
 -- They get no string and no number.
@@ -40,8 +40,8 @@ local function tensors()
   for _, other in ipairs({
     lt.ones(1, 1, 1, 1, 1, 1, 1, 1),
     lt.ones({ 2, 3 }, "u8"),
-    core.hollow({ 2, 3 }, "f32"),
-    core.hollow({ 2 ^ 40 }, "f32"),
+    core.lazy({ 2, 3 }, "f32"),
+    core.lazy({ 2 ^ 40 }, "f32"),
     lt.full({ 2, 3 }, 0 / 0),
     lt.randn(2, 3):requires_grad_(),
     lt.nn.parameter({ 3, 3 }),
@@ -132,7 +132,7 @@ local function add_all(prefix, holder)
   end
 end
 
-for _, name in ipairs({ "_core", "_io", "_sys", "_dist", "tensor" }) do
+for _, name in ipairs({ "_core", "_io", "_sys", "_dist", "ops" }) do
   add_all(name .. ".", require("luatrain." .. name))
 end
 add_all("lt.", lt)

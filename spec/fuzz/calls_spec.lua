@@ -1,4 +1,4 @@
-local host = require("luatrain.host")
+local host = require("luatrain.util.host")
 local training = require("spec.support.training")
 
 describe("no call from Lua", function()

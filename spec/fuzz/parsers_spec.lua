@@ -24,7 +24,7 @@ describe("a parser", function()
   for name, target in pairs(targets.ALL) do
     it("takes sound " .. name .. ", and gives a plain message for damaged", function()
       local folder, generator, refused = support.temp_folder(), support.generator(1), 0
-      local log = require("luatrain.log")
+      local log = require("luatrain.util.log")
       log.sink = function() end
       finally(function()
         log.sink = nil

@@ -2,10 +2,10 @@
 local root = ...
 package.path = ("%s/?.lua;%s/lua/?.lua;%s/lua/?/init.lua;%s"):format(root, root, root, package.path)
 jit.off()
-require("luatrain.host").root = root
-require("luatrain.tensor")
+require("luatrain.util.host").root = root
+require("luatrain.ops")
 require("luatrain._core").threads(1)
-require("luatrain.log").sink = function() end
+require("luatrain.util.log").sink = function() end
 
 local targets = require("spec.fuzz.targets")
 local folder = assert(os.getenv("FUZZ_FOLDER"))

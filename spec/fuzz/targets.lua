@@ -1,9 +1,9 @@
 -- Each parser of ours, as a function of a file, with files from which fuzzing starts. A finding is
 -- any error but a plain message for the user.
 local TokenFile = require("luatrain.data.token_file")
-local errors = require("luatrain.errors")
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
+local errors = require("luatrain.util.errors")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
 local lt = require("luatrain")
 
 local targets = {}
@@ -46,10 +46,10 @@ targets.ALL = {
       }
     end,
     read = function(path)
-      local store = require("luatrain.store").open({ path }, path)
+      local store = require("luatrain.checkpoint.store").open({ path }, path)
       for name, entry in pairs(store.tensors) do
         store:expect(name, entry.shape)
-        store:read(name, lt.zeros(require("luatrain.safetensors").count(entry.shape)), 0)
+        store:read(name, lt.zeros(require("luatrain.io.safetensors").count(entry.shape)), 0)
       end
     end,
   },

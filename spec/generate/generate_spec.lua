@@ -1,4 +1,4 @@
-local json = require("luatrain.json")
+local json = require("luatrain.io.json")
 local lt = require("luatrain")
 local support = require("spec.support")
 local training = require("spec.support.training")

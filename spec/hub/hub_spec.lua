@@ -1,5 +1,5 @@
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
 local support = require("spec.support")
 local sys = require("luatrain._sys")
 local training = require("spec.support.training")

@@ -1,8 +1,8 @@
 -- A hub on a loopback port, for hub_spec.lua: luatrain server.lua FOLDER MODE.
 -- It serves FOLDER/files as org/tiny, writes its port to FOLDER/port, and logs to FOLDER/log.
 -- Weights are redirected to a second port, which stands for another host.
-local File = require("luatrain.file")
-local fs = require("luatrain.fs")
+local File = require("luatrain.io.file")
+local fs = require("luatrain.io.fs")
 local socket = require("socket")
 
 local folder, mode = ...

@@ -1,5 +1,5 @@
 local Terminal = require("spec.support.terminal")
-local fs = require("luatrain.fs")
+local fs = require("luatrain.io.fs")
 local lfs = require("lfs")
 local live = require("spec.live.support")
 local support = require("spec.support")

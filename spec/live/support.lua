@@ -1,6 +1,6 @@
 -- A tiny job that a spec can catch between two steps.
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
 local training = require("spec.support.training")
 
 local live = {}

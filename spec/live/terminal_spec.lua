@@ -1,5 +1,5 @@
 local Terminal = require("spec.support.terminal")
-local fs = require("luatrain.fs")
+local fs = require("luatrain.io.fs")
 local live = require("spec.live.support")
 local support = require("spec.support")
 local training = require("spec.support.training")

@@ -1,5 +1,5 @@
-local fs = require("luatrain.fs")
-local json = require("luatrain.json")
+local fs = require("luatrain.io.fs")
+local json = require("luatrain.io.json")
 local lt = require("luatrain")
 local stock = require("luatrain.pretrained.stock")
 local support = require("spec.support")
@@ -84,7 +84,7 @@ describe("decoders", function()
   end)
 
   it("include a copy of the Llama that was released", function()
-    local text = fs.read(require("luatrain.host").root .. "/lua/luatrain/models/llama.lua")
+    local text = fs.read(require("luatrain.util.host").root .. "/lua/luatrain/models/llama.lua")
     local released, count =
       text:gsub("nn%.gated%b()", "mlp.gate_proj(normed) * mlp.up_proj(normed)")
     local class =
@@ -94,7 +94,7 @@ describe("decoders", function()
   end)
 
   it("get a type of their own once they are changed, and then ask for --arch", function()
-    local text = fs.read(require("luatrain.host").root .. "/lua/luatrain/models/gpt2.lua")
+    local text = fs.read(require("luatrain.util.host").root .. "/lua/luatrain/models/gpt2.lua")
     local folder = support.temp_folder({ ["mine.lua"] = text:gsub('or "gelu"', 'or "relu"') })
     local edited, patched =
       lt.pretrained.arch(folder .. "/mine.lua")(tensors.gpt2().config), tensors.gpt2()

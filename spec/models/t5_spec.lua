@@ -1,4 +1,4 @@
-local json = require("luatrain.json")
+local json = require("luatrain.io.json")
 local lt = require("luatrain")
 local support = require("spec.support")
 local tensors = require("spec.support.tensors")
@@ -40,7 +40,7 @@ describe("T5", function()
       local config = json.read(copy .. "/config.json")
       assert.matches(
         '"initializer_factor": 1.0,',
-        require("luatrain.fs").read(copy .. "/config.json"),
+        require("luatrain.io.fs").read(copy .. "/config.json"),
         1,
         true
       )

@@ -1,4 +1,4 @@
-local json = require("luatrain.json")
+local json = require("luatrain.io.json")
 local options = require("luatrain.options")
 local support = require("spec.support")
 

@@ -1,6 +1,6 @@
 local GPT2 = require("luatrain.models.gpt2")
-local fs = require("luatrain.fs")
-local json = require("luatrain.json")
+local fs = require("luatrain.io.fs")
+local json = require("luatrain.io.json")
 local lt = require("luatrain")
 local training = require("spec.support.training")
 

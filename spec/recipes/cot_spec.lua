@@ -1,7 +1,7 @@
 local cot = require("luatrain.cot")
-local fs = require("luatrain.fs")
+local fs = require("luatrain.io.fs")
 local generator = require("luatrain.cot.generator")
-local json = require("luatrain.json")
+local json = require("luatrain.io.json")
 local lt = require("luatrain")
 local support = require("spec.support")
 local tensors = require("spec.support.tensors")
@@ -112,7 +112,7 @@ describe("the reasoning tasks", function()
       for _, line in ipairs(training.words(direct, lines_of(folder .. "/decoder/test_data.txt"))) do
         seen[split(line, joint)[1]] = true
       end
-      assert.equal(120, #require("luatrain.options.schema").sorted_names(seen))
+      assert.equal(120, #require("luatrain.util.sorted_names")(seen))
     end)
   end
 end)

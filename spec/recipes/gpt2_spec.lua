@@ -1,6 +1,6 @@
-local Store = require("luatrain.store")
-local fs = require("luatrain.fs")
-local json = require("luatrain.json")
+local Store = require("luatrain.checkpoint.store")
+local fs = require("luatrain.io.fs")
+local json = require("luatrain.io.json")
 local lt = require("luatrain")
 local support = require("spec.support")
 local training = require("spec.support.training")
@@ -82,9 +82,9 @@ describe("the gpt2 recipe", function()
       assert.equal(41, #text)
       training.run(folder, "export --model run/checkpoints/step-20 --output out")
       for _, model in ipairs({ "run/model", "run/checkpoints/step-20", "out" }) do
-        local figures =
+        local metrics =
           json.decode(training.run(folder, "evaluate --data data.txt --model " .. model).stdout)
-        assert.tensors_close(training.metric(folder, "val_loss")[1], figures.val_loss)
+        assert.tensors_close(training.metric(folder, "val_loss")[1], metrics.val_loss)
       end
     end
   )
@@ -161,11 +161,11 @@ describe("the gpt2 recipe", function()
 end)
 
 describe("the bench recipe", function()
-  it("prints the peer's figures as one JSON line", function()
-    local figures =
+  it("prints the peer's metrics as one JSON line", function()
+    local metrics =
       json.decode(training.run(nil, "bench --workload char --steps 1 --batch 2").stdout)
-    assert.tensors_close(1, figures.tokens_per_s * figures.step_ms / 1000 / (2 * 64), 0.02)
-    assert.same({ "char", "f32" }, { figures.workload, figures.dtype })
+    assert.tensors_close(1, metrics.tokens_per_s * metrics.step_ms / 1000 / (2 * 64), 0.02)
+    assert.same({ "char", "f32" }, { metrics.workload, metrics.dtype })
   end)
 
   it("takes another turn for each line of its input", function()

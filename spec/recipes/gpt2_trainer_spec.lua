@@ -1,4 +1,4 @@
-local fs = require("luatrain.fs")
+local fs = require("luatrain.io.fs")
 local lt = require("luatrain")
 local support = require("spec.support")
 local training = require("spec.support.training")

@@ -1,5 +1,5 @@
-local fs = require("luatrain.fs")
-local json = require("luatrain.json")
+local fs = require("luatrain.io.fs")
+local json = require("luatrain.io.json")
 local support = require("spec.support")
 local training = require("spec.support.training")
 
@@ -57,12 +57,12 @@ describe("the t5 recipes", function()
       { stdin = "to be\nor\n" }
     ).stdout
     assert.matches("^[^\n]*\n[^\n]*\n$", lines)
-    local figures =
+    local metrics =
       json.decode(training.run(trained, "evaluate --model run --data pairs.tsv").stdout)
     assert.is_true(
-      figures.chrf >= 0
-        and figures.bleu <= 100
-        and figures.val_loss < training.metric(trained, "loss")[1]
+      metrics.chrf >= 0
+        and metrics.bleu <= 100
+        and metrics.val_loss < training.metric(trained, "loss")[1]
     )
   end)
 

@@ -1,7 +1,7 @@
 -- What a release stored opens in every later one. The fixtures are never made again, and the
 -- expected losses are those of the release that wrote them.
 local TokenFile = require("luatrain.data.token_file")
-local json = require("luatrain.json")
+local json = require("luatrain.io.json")
 local support = require("spec.support")
 local training = require("spec.support.training")
 

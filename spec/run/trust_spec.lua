@@ -1,6 +1,6 @@
 -- Files from elsewhere are data.
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
 local support = require("spec.support")
 local training = require("spec.support.training")
 

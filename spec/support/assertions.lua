@@ -1,7 +1,7 @@
 -- Assertions that every spec has.
 local assert = require("luassert")
 local core = require("luatrain._core")
-local errors = require("luatrain.errors")
+local errors = require("luatrain.util.errors")
 
 local function flatten(value, numbers)
   if type(value) ~= "table" then

@@ -2,8 +2,8 @@
 local Generator = require("spec.support.generator")
 local core = require("luatrain._core")
 local ffi = require("ffi")
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
 
 ffi.cdef("int setenv(const char *, const char *, int); int unsetenv(const char *);")
 

@@ -1,7 +1,7 @@
 -- Runs luatrain in the background: in a pseudo-terminal that a spec types into, or without one.
 local assert = require("luassert")
 local ffi = require("ffi")
-local fs = require("luatrain.fs")
+local fs = require("luatrain.io.fs")
 local support = require("spec.support")
 local sys = require("luatrain._sys")
 

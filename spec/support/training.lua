@@ -1,7 +1,7 @@
 -- Runs recipes on tiny data, and reads what they leave.
 local assert = require("luassert")
-local fs = require("luatrain.fs")
-local json = require("luatrain.json")
+local fs = require("luatrain.io.fs")
+local json = require("luatrain.io.json")
 local support = require("spec.support")
 
 local training = {}
@@ -61,16 +61,16 @@ end
 function training.metric(folder, field, run)
   local values, steps = {}, {}
   for line in fs.read(fs.join(folder, run or "run", "metrics.jsonl")):gmatch("[^\n]+") do
-    local figures = json.decode(line)
-    if figures[field] ~= nil then
-      values[#values + 1], steps[#steps + 1] = figures[field], figures.step
+    local metrics = json.decode(line)
+    if metrics[field] ~= nil then
+      values[#values + 1], steps[#steps + 1] = metrics[field], metrics.step
     end
   end
   return values, steps
 end
 
 function training.weights(folder, run)
-  return require("luatrain.file").hash(fs.join(folder, run or "run", "model/model.safetensors"))
+  return require("luatrain.io.file").hash(fs.join(folder, run or "run", "model/model.safetensors"))
 end
 
 function training.says(text, result)

@@ -1,5 +1,5 @@
 local core = require("luatrain._core")
-local json = require("luatrain.json")
+local json = require("luatrain.io.json")
 local lt = require("luatrain")
 local support = require("spec.support")
 local tensors = require("spec.support.tensors")

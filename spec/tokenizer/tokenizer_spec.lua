@@ -1,5 +1,5 @@
-local fs = require("luatrain.fs")
-local json = require("luatrain.json")
+local fs = require("luatrain.io.fs")
+local json = require("luatrain.io.json")
 local lt = require("luatrain")
 local support = require("spec.support")
 local training = require("spec.support.training")

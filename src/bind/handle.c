@@ -6,7 +6,7 @@
 #include "bind/deferred.h"
 
 #define TENSOR_TYPE "luatrain.Tensor"
-#define ON_HOLLOW "luatrain.on_hollow"
+#define ON_LAZY "luatrain.on_lazy"
 
 enum { UNCOLLECTED_BYTES = 32 << 20 };
 
@@ -92,9 +92,9 @@ static void call_fill(lua_State *L, int index) {
     lua_settop(L, top);
 }
 
-static void call_on_hollow(lua_State *L) {
+static void call_on_lazy(lua_State *L) {
     luaL_checkstack(L, 1, NULL);
-    lua_getfield(L, LUA_REGISTRYINDEX, ON_HOLLOW);
+    lua_getfield(L, LUA_REGISTRYINDEX, ON_LAZY);
     lua_isfunction(L, -1) ? lua_call(L, 0, 0) : lua_pop(L, 1);
 }
 
@@ -103,7 +103,7 @@ Tensor *check_tensor(lua_State *L, int index) {
     deferred_before_reading(L, tensor->storage);
     if (tensor->storage->block) return tensor;
     if (to_handle(L, index)->has_info) call_fill(L, index);
-    if (!check_handle(L, index)->storage->block) call_on_hollow(L);
+    if (!check_handle(L, index)->storage->block) call_on_lazy(L);
     if (!check_handle(L, index)->storage->block)
         bind_error(L,
                    "this %s tensor is a view of memory that was given up, as gradients are when "
@@ -122,7 +122,7 @@ Tensor *check_output(lua_State *L, int index) {
     return tensor;
 }
 
-Tensor *push_hollow(lua_State *L, Device *device, DType dtype, int rank, const int64_t *shape) {
+Tensor *push_lazy(lua_State *L, Device *device, DType dtype, int rank, const int64_t *shape) {
     if (rank > MAX_RANK) bind_error(L, "a tensor has at most %d dimensions", MAX_RANK);
     if (!shape_is_valid(rank, shape))
         bind_error(L, "the shape %s is negative or too large", shape_text(rank, shape).text);
@@ -135,7 +135,7 @@ Tensor *push_hollow(lua_State *L, Device *device, DType dtype, int rank, const i
 }
 
 Tensor *push_tensor(lua_State *L, Device *device, DType dtype, int rank, const int64_t *shape) {
-    Tensor *tensor = push_hollow(L, device, dtype, rank, shape);
+    Tensor *tensor = push_lazy(L, device, dtype, rank, shape);
     fill_storage(L, tensor->storage);
     return tensor;
 }
@@ -205,11 +205,11 @@ static int bind_set_info(lua_State *L) {
     return 1;
 }
 
-/* on_hollow(function); it gets a last chance to fill a tensor that is read without memory */
-static int bind_on_hollow(lua_State *L) {
+/* on_lazy(function); it gets a last chance to fill a tensor that is read without memory */
+static int bind_on_lazy(lua_State *L) {
     luaL_checktype(L, 1, LUA_TFUNCTION);
     lua_settop(L, 1);
-    lua_setfield(L, LUA_REGISTRYINDEX, ON_HOLLOW);
+    lua_setfield(L, LUA_REGISTRYINDEX, ON_LAZY);
     return 0;
 }
 
@@ -288,7 +288,7 @@ void bind_handles(lua_State *L) {
         {"is_released", bind_is_released},
         {"info", bind_info},
         {"set_info", bind_set_info},
-        {"on_hollow", bind_on_hollow},
+        {"on_lazy", bind_on_lazy},
         {"keep", bind_keep},
         {"release", bind_release},
         {"scope_open", bind_scope_open},

@@ -14,17 +14,17 @@ void check_kernel(lua_State *L, KernelError error);
 
 bool is_tensor(lua_State *L, int index);
 
-/* A tensor that was not released, for its shape and type alone: it may be hollow. */
+/* A tensor that was not released, for its shape and type alone: it may be lazy. */
 Tensor *check_handle(lua_State *L, int index);
 
-/* A tensor with memory. A hollow one is first passed to the `fill` function of its info table. */
+/* A tensor with memory. A lazy one is first passed to the `fill` function of its info table. */
 Tensor *check_tensor(lua_State *L, int index);
 
 /* A tensor that is about to be written in place: not a broadcast view. Its version rises. */
 Tensor *check_output(lua_State *L, int index);
 
 /* A new contiguous tensor, in the current scope, without memory. */
-Tensor *push_hollow(lua_State *L, Device *device, DType dtype, int rank, const int64_t *shape);
+Tensor *push_lazy(lua_State *L, Device *device, DType dtype, int rank, const int64_t *shape);
 
 /* The same with memory, whose contents are undefined. */
 Tensor *push_tensor(lua_State *L, Device *device, DType dtype, int rank, const int64_t *shape);
@@ -33,7 +33,7 @@ Tensor *push_like(lua_State *L, const Tensor *like, DType dtype);
 /* A new handle on the memory that `view` describes. */
 Tensor *push_view(lua_State *L, const Tensor *view);
 
-/* Gives a hollow storage memory, and collects Lua's garbage first if that may spare the system. */
+/* Gives a lazy storage memory, and collects Lua's garbage first if that may spare the system. */
 void fill_storage(lua_State *L, Storage *storage);
 bool try_fill_storage(lua_State *L, Storage *storage, Error *error);
 

@@ -12,7 +12,7 @@ void scratch_prepare(lua_State *L, Device *device) {
 }
 
 static void give_back(void) {
-    storage_hollow(&lent);
+    storage_drop(&lent);
 }
 
 static KernelError take(size_t bytes, void **memory) {

@@ -8,39 +8,39 @@
 
 enum { CHUNK = 1 << 16, MAX_LIST = 1 << 26 };
 
-/* hollow(shape, dtype, device?) -> a tensor without memory */
-static int bind_hollow(lua_State *L) {
+/* lazy(shape, dtype, device?) -> a tensor without memory */
+static int bind_lazy(lua_State *L) {
     int64_t shape[MAX_RANK];
     int rank = check_shape(L, 1, 0, shape);
-    push_hollow(L, check_device(L, 3), check_dtype(L, 2), rank, shape);
+    push_lazy(L, check_device(L, 3), check_dtype(L, 2), rank, shape);
     return 1;
 }
 
 /* empty(shape, dtype, device?) -> a tensor with undefined contents */
 static int bind_empty(lua_State *L) {
-    bind_hollow(L);
+    bind_lazy(L);
     fill_storage(L, check_handle(L, -1)->storage);
     return 1;
 }
 
-/* is_hollow(tensor) -> boolean */
-static int bind_is_hollow(lua_State *L) {
+/* is_lazy(tensor) -> boolean */
+static int bind_is_lazy(lua_State *L) {
     lua_pushboolean(L, !check_handle(L, 1)->storage->block);
     return 1;
 }
 
-/* refill(tensor); gives a hollow storage memory, with undefined contents */
+/* refill(tensor); gives a lazy storage memory, with undefined contents */
 static int bind_refill(lua_State *L) {
     fill_storage(L, check_handle(L, 1)->storage);
     return 0;
 }
 
-/* drop(tensor); makes its whole storage hollow */
+/* drop(tensor); makes its whole storage lazy */
 static int bind_drop(lua_State *L) {
     Storage *storage = check_handle(L, 1)->storage;
     if (storage->pins > 0) bind_error(L, "a transfer of this tensor is in flight. Wait for it.");
     deferred_before_changing(L, storage);
-    storage_hollow(storage);
+    storage_drop(storage);
     return 0;
 }
 
@@ -154,9 +154,9 @@ static int bind_transfer(lua_State *L) {
 
 void bind_storage(lua_State *L) {
     static const luaL_Reg functions[] = {
-        {"hollow", bind_hollow},
+        {"lazy", bind_lazy},
         {"empty", bind_empty},
-        {"is_hollow", bind_is_hollow},
+        {"is_lazy", bind_is_lazy},
         {"refill", bind_refill},
         {"drop", bind_drop},
         {"place", bind_place},

@@ -6,33 +6,34 @@
 #include "dist/collectives.h"
 #include "dist/world.h"
 
-#define FLIGHT_TYPE "luatrain.Flight"
-#define IN_FLIGHT "luatrain.in_flight" /* the registry's set of them, safe from the collector */
+#define PENDING_TYPE "luatrain.Pending"
+#define PENDING_SET "luatrain.any_pending" /* the registry's set of them, safe from the collector  \
+                                            */
 
 typedef struct {
     Transfer transfer;
     const Collectives *collectives; /* NULL unless in flight */
     Storage *pinned[2];
     int members[];
-} Flight;
+} Pending;
 
-static Flight *push_flight(lua_State *L, TransferKind kind) {
+static Pending *push_pending(lua_State *L, TransferKind kind) {
     luaL_checktype(L, 1, LUA_TTABLE);
     lua_settop(L, 4);
     int size = (int)lua_objlen(L, 1);
-    Flight *flight = lua_newuserdata(L, sizeof *flight + size * sizeof(int));
-    Group group = {.size = size, .rank = -1, .members = flight->members};
-    *flight = (Flight){0};
-    luaL_setmetatable(L, FLIGHT_TYPE);
+    Pending *pending = lua_newuserdata(L, sizeof *pending + size * sizeof(int));
+    Group group = {.size = size, .rank = -1, .members = pending->members};
+    *pending = (Pending){0};
+    luaL_setmetatable(L, PENDING_TYPE);
     for (int i = 0; i < size; i++) {
         lua_rawgeti(L, 1, i + 1);
-        flight->members[i] = (int)check_integer(L, -1, "a rank", 0, world()->size - 1);
-        if (flight->members[i] == world()->rank) group.rank = i;
+        pending->members[i] = (int)check_integer(L, -1, "a rank", 0, world()->size - 1);
+        if (pending->members[i] == world()->rank) group.rank = i;
         lua_pop(L, 1);
     }
     if (group.rank < 0) bind_error(L, "rank %d is not in this group", world()->rank);
-    flight->transfer = (Transfer){.kind = kind, .group = group, .dtype = DTYPE_U8};
-    return flight;
+    pending->transfer = (Transfer){.kind = kind, .group = group, .dtype = DTYPE_U8};
+    return pending;
 }
 
 static Tensor *check_buffer(lua_State *L, int index, bool written) {
@@ -77,35 +78,35 @@ static Storage *pin(const Tensor *tensor) {
     return storage_retain(tensor->storage);
 }
 
-/* Adds the flight on top of the stack to the registry's set, or removes it. */
-static void set_in_flight(lua_State *L, bool in_flight) {
-    lua_getfield(L, LUA_REGISTRYINDEX, IN_FLIGHT);
+/* Adds the collective on top of the stack to the registry's set, or removes it. */
+static void set_pending(lua_State *L, bool any_pending) {
+    lua_getfield(L, LUA_REGISTRYINDEX, PENDING_SET);
     lua_pushvalue(L, -2);
-    in_flight ? lua_pushboolean(L, true) : lua_pushnil(L);
+    any_pending ? lua_pushboolean(L, true) : lua_pushnil(L);
     lua_rawset(L, -3);
     lua_pop(L, 1);
 }
 
-/* Lets go of the finished flight on top of the stack. */
-static void land(lua_State *L) {
-    Flight *flight = lua_touserdata(L, -1);
-    for (int i = 0; i < 2 && flight->pinned[i]; i++) {
-        flight->pinned[i]->pins--;
-        storage_release(flight->pinned[i]);
+/* Lets go of the finished collective on top of the stack. */
+static void complete(lua_State *L) {
+    Pending *pending = lua_touserdata(L, -1);
+    for (int i = 0; i < 2 && pending->pinned[i]; i++) {
+        pending->pinned[i]->pins--;
+        storage_release(pending->pinned[i]);
     }
-    flight->collectives = NULL;
-    set_in_flight(L, false);
+    pending->collectives = NULL;
+    set_pending(L, false);
 }
 
-/* poll() -> whether nothing is in flight; moves transfers along, and lands the finished ones */
+/* poll() -> whether nothing is in flight; moves transfers along, and completes the finished ones */
 static int bind_poll(lua_State *L) {
     bool all_done = true;
-    lua_getfield(L, LUA_REGISTRYINDEX, IN_FLIGHT);
+    lua_getfield(L, LUA_REGISTRYINDEX, PENDING_SET);
     for (lua_pushnil(L); lua_next(L, -2);) {
         lua_pop(L, 1);
-        Flight *flight = lua_touserdata(L, -1);
-        if (flight->collectives->is_done(&flight->transfer))
-            land(L);
+        Pending *pending = lua_touserdata(L, -1);
+        if (pending->collectives->is_done(&pending->transfer))
+            complete(L);
         else
             all_done = false;
     }
@@ -113,10 +114,10 @@ static int bind_poll(lua_State *L) {
     return 1;
 }
 
-/* Starts the flight on top of the stack. Either tensor may be NULL. */
+/* Starts the collective on top of the stack. Either tensor may be NULL. */
 static int take_off(lua_State *L, const Tensor *whole, const Tensor *part) {
-    Flight *flight = lua_touserdata(L, -1);
-    Transfer *transfer = &flight->transfer;
+    Pending *pending = lua_touserdata(L, -1);
+    Transfer *transfer = &pending->transfer;
     if (transfer->group.size == 1) return 1;
     if (whole) {
         transfer->dtype = whole->dtype;
@@ -125,25 +126,25 @@ static int take_off(lua_State *L, const Tensor *whole, const Tensor *part) {
         transfer->part = part ? tensor_data(part) : NULL;
         transfer->stream = tensor_device(whole)->stream;
     }
-    set_in_flight(L, true);
-    flight->collectives =
+    set_pending(L, true);
+    pending->collectives =
         whole && tensor_device(whole) != device_cpu() ? &gpu_collectives : &host_collectives;
-    flight->pinned[0] = pin(whole);
-    flight->pinned[1] = pin(part);
+    pending->pinned[0] = pin(whole);
+    pending->pinned[1] = pin(part);
     Error error;
-    return flight->collectives->start(transfer, &error) ? 1 : bind_failure(L, &error);
+    return pending->collectives->start(transfer, &error) ? 1 : bind_failure(L, &error);
 }
 
 /* all_reduce(ranks, tensor, op?) */
 static int bind_all_reduce(lua_State *L) {
-    Transfer *transfer = &push_flight(L, TRANSFER_ALL_REDUCE)->transfer;
+    Transfer *transfer = &push_pending(L, TRANSFER_ALL_REDUCE)->transfer;
     transfer->op = check_op(L, 3);
     return take_off(L, check_buffer(L, 2, true), NULL);
 }
 
 /* reduce_scatter(ranks, part, whole, op?) */
 static int bind_reduce_scatter(lua_State *L) {
-    Transfer *transfer = &push_flight(L, TRANSFER_REDUCE_SCATTER)->transfer;
+    Transfer *transfer = &push_pending(L, TRANSFER_REDUCE_SCATTER)->transfer;
     const Tensor *part = check_buffer(L, 2, true), *whole = check_buffer(L, 3, false);
     transfer->op = check_op(L, 4);
     check_part(L, &transfer->group, whole, part);
@@ -153,7 +154,7 @@ static int bind_reduce_scatter(lua_State *L) {
 
 /* all_gather(ranks, whole, part) */
 static int bind_all_gather(lua_State *L) {
-    const Transfer *transfer = &push_flight(L, TRANSFER_ALL_GATHER)->transfer;
+    const Transfer *transfer = &push_pending(L, TRANSFER_ALL_GATHER)->transfer;
     const Tensor *whole = check_buffer(L, 2, true), *part = check_buffer(L, 3, false);
     check_part(L, &transfer->group, whole, part);
     if (transfer->group.size == 1) copy_alone(L, part, whole);
@@ -162,7 +163,7 @@ static int bind_all_gather(lua_State *L) {
 
 /* broadcast(ranks, tensor, root?) */
 static int bind_broadcast(lua_State *L) {
-    Transfer *transfer = &push_flight(L, TRANSFER_BROADCAST)->transfer;
+    Transfer *transfer = &push_pending(L, TRANSFER_BROADCAST)->transfer;
     if (!lua_isnil(L, 3))
         transfer->peer = (int)check_integer(L, 3, "the root", 0, transfer->group.size - 1);
     return take_off(L, check_buffer(L, 2, true), NULL);
@@ -170,12 +171,12 @@ static int bind_broadcast(lua_State *L) {
 
 /* barrier(ranks) */
 static int bind_barrier(lua_State *L) {
-    push_flight(L, TRANSFER_BARRIER);
+    push_pending(L, TRANSFER_BARRIER);
     return take_off(L, NULL, NULL);
 }
 
 static int start_direct(lua_State *L, TransferKind kind) {
-    Transfer *transfer = &push_flight(L, kind)->transfer;
+    Transfer *transfer = &push_pending(L, kind)->transfer;
     transfer->peer = (int)check_integer(L, 3, "the other rank", 0, transfer->group.size - 1);
     if (transfer->peer == transfer->group.rank)
         bind_error(L, "the other rank must not be this one, %d", transfer->peer);
@@ -192,22 +193,22 @@ static int bind_receive(lua_State *L) {
     return start_direct(L, TRANSFER_RECEIVE);
 }
 
-/* wait(flight) -> true, or nil and the reason */
+/* wait(pending) -> true, or nil and the reason */
 static int bind_wait(lua_State *L) {
-    Flight *flight = luaL_checkudata(L, 1, FLIGHT_TYPE);
+    Pending *pending = luaL_checkudata(L, 1, PENDING_TYPE);
     lua_settop(L, 1);
-    if (flight->collectives) {
+    if (pending->collectives) {
         Error error;
-        if (!flight->collectives->wait(&flight->transfer, &error)) return bind_failure(L, &error);
-        land(L);
+        if (!pending->collectives->wait(&pending->transfer, &error)) return bind_failure(L, &error);
+        complete(L);
     }
     lua_pushboolean(L, true);
     return 1;
 }
 
-/* in_flight() -> any flight that has not landed, or nil */
-static int bind_in_flight(lua_State *L) {
-    lua_getfield(L, LUA_REGISTRYINDEX, IN_FLIGHT);
+/* any_pending() -> any collective that is not complete, or nil */
+static int bind_any_pending(lua_State *L) {
+    lua_getfield(L, LUA_REGISTRYINDEX, PENDING_SET);
     lua_pushnil(L);
     if (!lua_next(L, -2)) return 0;
     lua_pop(L, 1);
@@ -225,13 +226,13 @@ void bind_transfers(lua_State *L) {
         {"receive", bind_receive},
         {"wait", bind_wait},
         {"poll", bind_poll},
-        {"in_flight", bind_in_flight},
+        {"any_pending", bind_any_pending},
         {NULL, NULL},
     };
     bind_register(L, functions);
-    if (luaL_newmetatable(L, FLIGHT_TYPE)) {
+    if (luaL_newmetatable(L, PENDING_TYPE)) {
         lua_newtable(L);
-        lua_setfield(L, LUA_REGISTRYINDEX, IN_FLIGHT);
+        lua_setfield(L, LUA_REGISTRYINDEX, PENDING_SET);
     }
     lua_pop(L, 1);
 }

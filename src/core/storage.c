@@ -15,7 +15,7 @@ Storage *storage_retain(Storage *storage) {
 
 void storage_release(Storage *storage) {
     if (--storage->references > 0) return;
-    storage_hollow(storage);
+    storage_drop(storage);
     free(storage);
 }
 
@@ -43,7 +43,7 @@ bool storage_fill(Storage *storage, Error *error) {
                      (double)device->allocator.used / 1e6);
 }
 
-void storage_hollow(Storage *storage) {
+void storage_drop(Storage *storage) {
     if (storage->block) allocator_give(&storage->device->allocator, storage->block);
     storage->block = NULL;
 }

@@ -49,7 +49,7 @@ static inline Device *tensor_device(const Tensor *tensor) {
     return tensor->storage->device;
 }
 
-/* The rest need a storage that is not hollow. */
+/* The rest need a storage that is not lazy. */
 void *tensor_data(const Tensor *tensor);
 View tensor_view(const Tensor *tensor);
 Array tensor_array(const Tensor *tensor);

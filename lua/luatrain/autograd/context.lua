@@ -39,7 +39,7 @@ function Context:save(...)
       -- Our own handle outlives the scope. A parameter's memory may move, so it is saved itself.
       if not is_parameter(value) then
         saved[i] = core.keep(core.alias(value))
-      elseif core.is_hollow(value) then
+      elseif core.is_lazy(value) then
         local info = core.info(value)
         -- Getting its values later would count as a change, unless they are here in bf16.
         if not (info.unit and info.unit:is_rounded_only()) then info.fill(value) end

@@ -1,7 +1,7 @@
 ---Compares an op's backward rule with finite differences.
 local autograd = require("luatrain.autograd")
 local core = require("luatrain._core")
-local scope = require("luatrain.scope")
+local scope = require("luatrain.tensor.scope")
 
 ---@class luatrain.GradcheckOptions
 ---@field step? number how far an input moves: 0.01, which suits f32 and values near 1

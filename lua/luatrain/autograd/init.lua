@@ -2,7 +2,7 @@
 local Context = require("luatrain.autograd.context")
 local backward = require("luatrain.autograd.backward")
 local core = require("luatrain._core")
-local protect = require("luatrain.protect")
+local protect = require("luatrain.util.protect")
 
 local autograd = {}
 

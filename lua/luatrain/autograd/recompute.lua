@@ -1,7 +1,7 @@
 ---Trades time for memory: a function's ops save nothing, and run again for the backward pass.
 local autograd = require("luatrain.autograd")
 local core = require("luatrain._core")
-local random = require("luatrain.random")
+local random = require("luatrain.tensor.random")
 
 ---@param value any
 ---@return any copy a tensor's second handle, which has its history and outlives the scope

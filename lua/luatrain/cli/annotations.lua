@@ -1,7 +1,7 @@
 ---Reads what the source says of a value, in its LuaCATS comments.
 local autograd = require("luatrain.autograd")
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
 
 local annotations = {}
 
@@ -114,7 +114,7 @@ end
 function annotations.of_module(module)
   for name, loaded in pairs(package.loaded) do
     local path = rawequal(loaded, module) and package.searchpath(name, package.path)
-    if path then return require("luatrain.recipes").description(path) end
+    if path then return require("luatrain.io.recipes").description(path) end
   end
   return {}
 end
@@ -123,7 +123,7 @@ end
 ---@return string[] names its public fields, with those that it inherits, sorted
 function annotations.names(value)
   local names, list = {}, {}
-  require("luatrain.cli.complete").add_fields(value, names)
+  require("luatrain.live.complete").add_fields(value, names)
   for name in pairs(names) do
     if type(name) == "string" and not name:find("^_") then list[#list + 1] = name end
   end

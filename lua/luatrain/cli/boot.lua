@@ -21,10 +21,10 @@ local modules = facts.executable:match(".*/") .. facts.modules .. "/?.so;"
 package.cpath = (select(2, modules:gsub("[?;]", "")) == 2 and modules or "")
   .. without_current_folder(package.cpath)
 
-local host = require("luatrain.host")
+local host = require("luatrain.util.host")
 host.root, host.executable = facts.root, facts.executable
 host.version, host.command = facts.version, facts.command
 
-require("luatrain.tensor")
+require("luatrain.ops")
 
 return require("luatrain.cli").main({ unpack(facts.command, 2) })

@@ -14,7 +14,7 @@ local WIDTH = 100
 local function holders()
   local lt = require("luatrain")
   local list = { { prefix = "lt.", holder = lt } }
-  list[2] = { prefix = "Tensor:", holder = require("luatrain.tensor") }
+  list[2] = { prefix = "Tensor:", holder = require("luatrain.ops") }
   for _, name in ipairs({ "nn", "optim", "data", "dist", "pretrained", "tokenizer", "machine" }) do
     list[#list + 1] = rawget(lt, name) and { prefix = "lt." .. name .. ".", holder = lt[name] }
   end

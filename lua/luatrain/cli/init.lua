@@ -1,9 +1,9 @@
 ---The program's command line.
-local errors = require("luatrain.errors")
-local faults = require("luatrain.cli.faults")
-local host = require("luatrain.host")
-local log = require("luatrain.log")
-local protect = require("luatrain.protect")
+local errors = require("luatrain.util.errors")
+local faults = require("luatrain.live.faults")
+local host = require("luatrain.util.host")
+local log = require("luatrain.util.log")
+local protect = require("luatrain.util.protect")
 
 local cli = {}
 
@@ -24,7 +24,7 @@ Recipes (luatrain RECIPE --help lists its options):
 ]]
 
 local function print_help()
-  local recipes = require("luatrain.recipes")
+  local recipes = require("luatrain.io.recipes")
   io.write(USAGE)
   for _, name in ipairs(recipes.names()) do
     local about = table.concat(recipes.description(recipes.path(name)), " ")
@@ -48,8 +48,8 @@ end
 ---@param words string[] the recipe, and then its options
 ---@param interactive boolean
 local function run_recipe(words, interactive)
-  local fs = require("luatrain.fs")
-  local path = require("luatrain.recipes").find(table.remove(words, 1))
+  local fs = require("luatrain.io.fs")
+  local path = require("luatrain.io.recipes").find(table.remove(words, 1))
   local folder, file = fs.split(path)
   host.recipe, host.arguments = { name = (file:gsub("%.lua$", "")), path = path }, words
   if not folder:find("[?;]") then
@@ -61,10 +61,10 @@ local function run_recipe(words, interactive)
   if not chunk then return errors.fatal("%s", problem) end
   if not interactive then return chunk(unpack(words)) end
   faults.keeps_variables = true
-  local staying = load(text .. "\n;require('luatrain.cli.repl').start()", "@" .. path, "t")
+  local staying = load(text .. "\n;require('luatrain.live.repl').start()", "@" .. path, "t")
   if staying then return staying(unpack(words)) end
   chunk(unpack(words)) -- it ends with `return`, so its variables are gone
-  require("luatrain.cli.repl").start()
+  require("luatrain.live.repl").start()
 end
 
 ---@param words string[]
@@ -81,7 +81,7 @@ local function run(words)
   if first and not first:find("^%-") then return run_recipe(words, false) end
   rawset(_G, "lt", require("luatrain"))
   if not first or (first == "-i" and not words[2]) then
-    return require("luatrain.cli.repl").start()
+    return require("luatrain.live.repl").start()
   end
   if first == "-i" then return run_recipe({ unpack(words, 2) }, true) end
   if first ~= "-e" then
@@ -108,7 +108,7 @@ local function fail(problem)
   if names and (status == 0 or status == 1) and not rank then
     require("luatrain._sys").catch_signals(false)
     io.stderr:write(text, text ~= "" and "\n" or "")
-    require("luatrain.cli.repl").alone(names, "among the variables where it ended. Ctrl-D leaves.")
+    require("luatrain.live.repl").alone(names, "among the variables where it ended. Ctrl-D leaves.")
     return status
   end
   if text == "" then return pcall(end_ranks) and status or 1 end

@@ -1,8 +1,8 @@
 ---`luatrain new NAME [RECIPE]`: copies a recipe and its model into the current folder.
-local errors = require("luatrain.errors")
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
-local recipes = require("luatrain.recipes")
+local errors = require("luatrain.util.errors")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
+local recipes = require("luatrain.io.recipes")
 
 local MODELS =
   { gpt2 = "gpt2", gpt2_trainer = "gpt2", t5 = "t5", t5_finetune = "t5", cot = "reasoner" }

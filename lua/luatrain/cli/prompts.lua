@@ -1,9 +1,9 @@
 ---Where recipes/generate.lua gets its prompts, and how it prints what comes of them.
-local errors = require("luatrain.errors")
-local host = require("luatrain.host")
-local json = require("luatrain.json")
+local errors = require("luatrain.util.errors")
+local host = require("luatrain.util.host")
+local json = require("luatrain.io.json")
 local native = require("luatrain._io")
-local reader = require("luatrain.data.reader")
+local reader = require("luatrain.io.text")
 local sys = require("luatrain._sys")
 
 local prompts = {}

@@ -35,13 +35,13 @@ local function sections()
   end
   local Module = require("luatrain.nn.module")
   for _, class in ipairs({
-    { "Tensor", require("luatrain.tensor") },
+    { "Tensor", require("luatrain.ops") },
     { "Module", Module },
     { "LanguageModel", lt.nn.LanguageModel, Module },
     { "Dropout", lt.nn.Dropout, Module },
     { "Context", require("luatrain.autograd.context") },
     { "Optimizer", require("luatrain.optim.optimizer") },
-    { "Packing", require("luatrain.packing") },
+    { "Packing", require("luatrain.tensor.packing") },
     { "Loader", require("luatrain.data.loader") },
     { "Tokenizer", require("luatrain.tokenizer.class") },
     { "Pretrained", require("luatrain.pretrained.source") },

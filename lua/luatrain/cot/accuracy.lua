@@ -3,7 +3,7 @@ local Data = require("luatrain.cot.data")
 local batches = require("luatrain.data").batches
 local core = require("luatrain._core")
 local dist = require("luatrain.dist")
-local evaluate = require("luatrain.evaluate")
+local evaluate = require("luatrain.tasks.evaluate")
 local generate_shared = require("luatrain.generate.shared")
 
 local accuracy = {}
@@ -77,13 +77,13 @@ end
 
 ---@param model luatrain.LanguageModel
 ---@param data luatrain.TaskData
----@return table<string, number> figures `accuracy`, and `val_loss` if the test has whole samples
+---@return table<string, number> metrics `accuracy`, and `val_loss` if the test has whole samples
 function accuracy.measure(model, data)
   if not data.answers then
-    local figures = evaluate(model, data.test, { batch_size = data.opt.batch_size })
-    figures.accuracy = dist.sum(dist.patiently(model._inferring, model, count_forced, model, data))
+    local metrics = evaluate(model, data.test, { batch_size = data.opt.batch_size })
+    metrics.accuracy = dist.sum(dist.patiently(model._inferring, model, count_forced, model, data))
       / data.test.size
-    return figures
+    return metrics
   end
   local right = 0
   for _, result in ipairs(solve(model, data, data.test.size)) do

@@ -2,12 +2,12 @@
 local Corpus = require("luatrain.data.corpus")
 local Encoder = require("luatrain.data.encoder")
 local Examples = require("luatrain.data.examples")
-local File = require("luatrain.file")
+local File = require("luatrain.io.file")
 local Ranges = require("luatrain.data.ranges")
-local errors = require("luatrain.errors")
-local format = require("luatrain.format")
-local fs = require("luatrain.fs")
-local reader = require("luatrain.data.reader")
+local errors = require("luatrain.util.errors")
+local format = require("luatrain.util.format")
+local fs = require("luatrain.io.fs")
+local reader = require("luatrain.io.text")
 
 ---@class luatrain.TaskData
 ---@field task luatrain.Task

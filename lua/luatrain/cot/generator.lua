@@ -1,8 +1,8 @@
 ---Writes a task's files: decoder/ with the answers alone, and chain/ with the steps to them.
-local File = require("luatrain.file")
+local File = require("luatrain.io.file")
 local core = require("luatrain._core")
-local errors = require("luatrain.errors")
-local fs = require("luatrain.fs")
+local errors = require("luatrain.util.errors")
+local fs = require("luatrain.io.fs")
 
 local generator = {}
 
@@ -117,7 +117,7 @@ function generator.write(task, folder, opt)
   }
   tests["chain/test_ans.txt"] = task.decodes and "answer" or nil
   fs.remove_tree(draft)
-  require("luatrain.protect").call(fs.remove_tree, draft, function()
+  require("luatrain.util.protect").call(fs.remove_tree, draft, function()
     write_part(draft, tests, opt.test_size, function()
       return next_sample(false)
     end)
@@ -144,7 +144,7 @@ function generator.cached(task, name, opt)
   local key = { name, opt, require("luatrain.pretrained.stock").checksum(task.make) }
   return select(
     2,
-    require("luatrain.cache").entry("examples", key, function(folder)
+    require("luatrain.io.cache").entry("examples", key, function(folder)
       generator.write(task, folder, opt)
       return {}
     end)

@@ -1,7 +1,7 @@
 ---Reasoning tasks for the chain-of-thought recipes. A task is one Lua file in luatrain/cot/tasks, or
 ---one of the user's own.
-local errors = require("luatrain.errors")
-local fs = require("luatrain.fs")
+local errors = require("luatrain.util.errors")
+local fs = require("luatrain.io.fs")
 
 local cot = {}
 
@@ -32,7 +32,7 @@ function cot.task(name)
   if fs.kind(name) ~= "file" or not name:find("%.lua$") then
     errors.user("--folder must be arithmetic, equation, LIS, ED or a task's Lua file, not %s", name)
   end
-  local task = require("luatrain.run.code").run_file(name)
+  local task = require("luatrain.io.code").run_file(name)
   if
     type(task) ~= "table"
     or type(task.symbols) ~= "table"

@@ -1,5 +1,5 @@
 ---Samples, packed end to end without padding.
-local Packing = require("luatrain.packing")
+local Packing = require("luatrain.tensor.packing")
 local core = require("luatrain._core")
 
 ---@class luatrain.Sample

@@ -1,8 +1,8 @@
 ---Data for recipes that are given none. Each function returns a path.
-local cache = require("luatrain.cache")
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
-local json = require("luatrain.json")
+local cache = require("luatrain.io.cache")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
+local json = require("luatrain.io.json")
 
 local built_in = {}
 

@@ -1,15 +1,15 @@
 ---An origin's records as token ids, made once and kept in the cache.
 local Encoder = require("luatrain.data.encoder")
-local File = require("luatrain.file")
+local File = require("luatrain.io.file")
 local Ranges = require("luatrain.data.ranges")
 local TokenFile = require("luatrain.data.token_file")
-local cache = require("luatrain.cache")
+local cache = require("luatrain.io.cache")
 local ffi = require("ffi")
-local format = require("luatrain.format")
-local fs = require("luatrain.fs")
-local log = require("luatrain.log")
+local format = require("luatrain.util.format")
+local fs = require("luatrain.io.fs")
+local log = require("luatrain.util.log")
 local permute = require("luatrain.data.permutation")
-local random = require("luatrain.random")
+local random = require("luatrain.tensor.random")
 
 ---@class luatrain.Corpus
 ---@field key string

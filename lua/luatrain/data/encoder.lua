@@ -1,6 +1,6 @@
 ---Turns records into a file of token ids, a few megabytes at a time.
 local Tokenizer = require("luatrain.tokenizer.class")
-local errors = require("luatrain.errors")
+local errors = require("luatrain.util.errors")
 local ffi = require("ffi")
 
 ---A text or an id.

@@ -1,6 +1,6 @@
 ---Decides what the files of a data option hold, and which of their fields to read.
-local errors = require("luatrain.errors")
-local log = require("luatrain.log")
+local errors = require("luatrain.util.errors")
+local log = require("luatrain.util.log")
 local rows = require("luatrain.data.rows")
 local sniff = require("luatrain.data.sniff")
 
@@ -23,7 +23,7 @@ end
 ---@param form luatrain.TableForm
 ---@param wanted string
 local function refuse_fields(path, form, wanted)
-  local names = require("luatrain.options.schema").sorted_names(form.fields)
+  local names = require("luatrain.util.sorted_names")(form.fields)
   local has = names[1] and "the fields " .. table.concat(names, ", ")
     or form.columns and ("%d columns and no header that names them"):format(form.columns)
     or "neither columns nor JSON objects"

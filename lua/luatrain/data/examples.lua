@@ -64,7 +64,7 @@ function Examples:count_cut()
   end
   if #long < 1e4 then return scan().count end
   local key = { self.corpus.key, self.records.starts, self.records.count, self.length }
-  return require("luatrain.cache").entry("cuts", key, scan).count
+  return require("luatrain.io.cache").entry("cuts", key, scan).count
 end
 
 return Examples

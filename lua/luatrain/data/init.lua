@@ -68,7 +68,7 @@ function data.list(samples)
   return {
     size = #samples,
     has_sources = samples[1] and samples[1].source ~= nil,
-    description = require("luatrain.format").some(#samples, "sample"),
+    description = require("luatrain.util.format").some(#samples, "sample"),
     sample = function(_, index)
       return samples[index]
     end,

@@ -1,12 +1,12 @@
 ---What a data option names: token files, or text to be tokenized.
 local Corpus = require("luatrain.data.corpus")
 local TokenFile = require("luatrain.data.token_file")
-local cache = require("luatrain.cache")
-local errors = require("luatrain.errors")
-local fs = require("luatrain.fs")
-local log = require("luatrain.log")
+local cache = require("luatrain.io.cache")
+local errors = require("luatrain.util.errors")
+local fs = require("luatrain.io.fs")
+local log = require("luatrain.util.log")
 local paths = require("luatrain.data.paths")
-local reader = require("luatrain.data.reader")
+local reader = require("luatrain.io.text")
 local sources = require("luatrain.data.sources")
 local tokenizers = require("luatrain.tokenizer")
 

@@ -3,11 +3,11 @@ local Corpus = require("luatrain.data.corpus")
 local Examples = require("luatrain.data.examples")
 local Ranges = require("luatrain.data.ranges")
 local Windows = require("luatrain.data.windows")
-local cache = require("luatrain.cache")
-local errors = require("luatrain.errors")
-local format = require("luatrain.format")
+local cache = require("luatrain.io.cache")
+local errors = require("luatrain.util.errors")
+local format = require("luatrain.util.format")
 local input = require("luatrain.data.input")
-local log = require("luatrain.log")
+local log = require("luatrain.util.log")
 
 ---@class luatrain.LoadOptions
 ---@field tokenizer? luatrain.Tokenizer in place of the one that the options name

@@ -2,9 +2,9 @@
 ---number of ranks and every split into batches sees the same steps.
 local batch = require("luatrain.data.batch")
 local dist = require("luatrain.dist")
-local errors = require("luatrain.errors")
+local errors = require("luatrain.util.errors")
 local permute = require("luatrain.data.permutation")
-local random = require("luatrain.random")
+local random = require("luatrain.tensor.random")
 
 ---@class luatrain.Loader
 ---@field dataset luatrain.Dataset

@@ -1,7 +1,7 @@
 ---Finds the files that a data option names.
-local errors = require("luatrain.errors")
-local fs = require("luatrain.fs")
-local log = require("luatrain.log")
+local errors = require("luatrain.util.errors")
+local fs = require("luatrain.io.fs")
+local log = require("luatrain.util.log")
 
 local paths = {}
 
@@ -68,7 +68,7 @@ function paths.expand(name, flag)
   else
     local folder, file = fs.split(name)
     local near = fs.kind(folder) == "directory"
-      and require("luatrain.nearest")(file, fs.list(folder))
+      and require("luatrain.util.nearest")(file, fs.list(folder))
     local hint = near and ("Did you mean %s?"):format(fs.join(folder, near)) or "Check the path."
     errors.user("%s: there is no file or folder %s. %s", flag, name, hint)
   end

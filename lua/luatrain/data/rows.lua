@@ -1,9 +1,9 @@
 ---Reads the rows of JSON Lines, CSV and TSV.
 local csv = require("luatrain.data.csv")
-local errors = require("luatrain.errors")
-local json = require("luatrain.json")
-local log = require("luatrain.log")
-local reader = require("luatrain.data.reader")
+local errors = require("luatrain.util.errors")
+local json = require("luatrain.io.json")
+local log = require("luatrain.util.log")
+local reader = require("luatrain.io.text")
 
 ---@param path string
 ---@param form luatrain.TableForm
@@ -14,7 +14,7 @@ local function refuse_columns(path, form, number, count)
   local cure = count < form.columns and "Add the missing field."
     or form.quote and "Put quotation marks around a field that holds the separator."
     or "Remove the extra tab, or use CSV."
-  local columns = require("luatrain.format").some(count, "column")
+  local columns = require("luatrain.util.format").some(count, "column")
   errors.user("%s:%d: %s, but %s. %s", path, number, columns, need, cure)
 end
 

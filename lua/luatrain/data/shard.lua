@@ -1,13 +1,13 @@
 ---Writes text as an llm.c shard.
 local Encoder = require("luatrain.data.encoder")
-local File = require("luatrain.file")
+local File = require("luatrain.io.file")
 local TokenFile = require("luatrain.data.token_file")
-local errors = require("luatrain.errors")
-local format = require("luatrain.format")
-local fs = require("luatrain.fs")
+local errors = require("luatrain.util.errors")
+local format = require("luatrain.util.format")
+local fs = require("luatrain.io.fs")
 local input = require("luatrain.data.input")
-local log = require("luatrain.log")
-local protect = require("luatrain.protect")
+local log = require("luatrain.util.log")
+local protect = require("luatrain.util.protect")
 local sys = require("luatrain._sys")
 
 ---@param origin luatrain.Origin

@@ -1,8 +1,8 @@
 ---Finds a file's form from its first lines: JSON Lines, a table and its header, or plain text.
 local csv = require("luatrain.data.csv")
-local errors = require("luatrain.errors")
-local json = require("luatrain.json")
-local reader = require("luatrain.data.reader")
+local errors = require("luatrain.util.errors")
+local json = require("luatrain.io.json")
+local reader = require("luatrain.io.text")
 
 ---@class luatrain.TableForm
 ---@field format "json"|"table"|"text"

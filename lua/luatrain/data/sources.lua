@@ -1,9 +1,9 @@
 ---Reads the files of a data option as records: documents, pairs or conversations.
-local errors = require("luatrain.errors")
+local errors = require("luatrain.util.errors")
 local examine = require("luatrain.data.examine")
-local json = require("luatrain.json")
-local log = require("luatrain.log")
-local reader = require("luatrain.data.reader")
+local json = require("luatrain.io.json")
+local log = require("luatrain.util.log")
+local reader = require("luatrain.io.text")
 local rows = require("luatrain.data.rows")
 
 local sources = {}

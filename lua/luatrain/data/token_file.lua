@@ -1,8 +1,8 @@
 ---Files of token ids: llm.c shards, nanoGPT's .bin and NumPy's .npy. They are read where they lie.
-local File = require("luatrain.file")
-local cache = require("luatrain.cache")
+local File = require("luatrain.io.file")
+local cache = require("luatrain.io.cache")
 local core = require("luatrain._core")
-local errors = require("luatrain.errors")
+local errors = require("luatrain.util.errors")
 local ffi = require("ffi")
 local lfs = require("lfs")
 

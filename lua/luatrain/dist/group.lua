@@ -1,5 +1,5 @@
 ---A set of ranks, and the collectives among them. Its functions are called with a dot.
-local errors = require("luatrain.errors")
+local errors = require("luatrain.util.errors")
 local guard = require("luatrain.dist.guard")
 local native = require("luatrain._dist")
 local values = require("luatrain.dist.values")
@@ -36,7 +36,7 @@ local COLLECTIVES =
   { "all_reduce", "reduce_scatter", "all_gather", "broadcast", "barrier", "send", "receive" }
 
 ---@class luatrain.Transfer
----@field package flight userdata
+---@field package pending userdata
 ---@field package tensor Tensor?
 local Transfer = {}
 Transfer.__index = Transfer
@@ -44,7 +44,7 @@ Transfer.__index = Transfer
 ---Waits until this rank's side is done.
 ---@return Tensor? tensor the call's first
 function Transfer:wait()
-  local ok, problem = native.wait(self.flight)
+  local ok, problem = native.wait(self.pending)
   if not ok then errors.fatal("%s", problem) end
   return self.tensor
 end
@@ -61,9 +61,9 @@ local function new_group(members, rank)
       if guard.before and #members > 1 then guard.before() end
       if guard.check then guard.check(members, name, tensor, ...) end
       native.poll() -- frees what handles that were dropped still pin
-      local flight, problem = native[name](members, tensor, ...)
-      if not flight then errors.fatal("%s", problem) end
-      return setmetatable({ flight = flight, tensor = tensor }, Transfer)
+      local pending, problem = native[name](members, tensor, ...)
+      if not pending then errors.fatal("%s", problem) end
+      return setmetatable({ pending = pending, tensor = tensor }, Transfer)
     end
     starts[name] = start
     group[name] = function(...)

@@ -1,8 +1,8 @@
 ---The job's ranks, as a group. Loading this starts MPI, if a launcher made several of them.
-local errors = require("luatrain.errors")
+local errors = require("luatrain.util.errors")
 local native = require("luatrain._dist")
 local new_group = require("luatrain.dist.group")
-local protect = require("luatrain.protect")
+local protect = require("luatrain.util.protect")
 
 local DEFAULT_TIMEOUT = 600
 
@@ -80,8 +80,8 @@ local finalized = false
 function dist._finalize()
   if finalized then return end
   finalized = true
-  for flight in native.in_flight do
-    local ok, problem = native.wait(flight)
+  for pending in native.any_pending do
+    local ok, problem = native.wait(pending)
     if not ok then errors.fatal("%s", problem) end
   end
   native.drain()
@@ -93,9 +93,4 @@ function dist._finalize()
   native.stop()
 end
 
-return setmetatable(dist, {
-  names = { parallel = true },
-  __index = function(_, name)
-    return name == "parallel" and require("luatrain.dist.parallel") or nil
-  end,
-})
+return dist

@@ -3,7 +3,7 @@ local buffer = require("string.buffer")
 local core = require("luatrain._core")
 local ffi = require("ffi")
 local native = require("luatrain._dist")
-local scope = require("luatrain.scope")
+local scope = require("luatrain.tensor.scope")
 
 local values = {}
 

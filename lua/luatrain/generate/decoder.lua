@@ -1,6 +1,6 @@
 ---Runs a model over sequences that grow, and gives the logits of each one's next token.
 local Cache = require("luatrain.generate.cache")
-local Packing = require("luatrain.packing")
+local Packing = require("luatrain.tensor.packing")
 local core = require("luatrain._core")
 local index = require("luatrain.ops.index")
 local stock = require("luatrain.pretrained.stock")

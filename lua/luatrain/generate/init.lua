@@ -1,8 +1,8 @@
 ---Continues prompts, or translates sources, a token at a time.
 local Decoder = require("luatrain.generate.decoder")
 local core = require("luatrain._core")
-local random = require("luatrain.random")
-local scope = require("luatrain.scope")
+local random = require("luatrain.tensor.random")
+local scope = require("luatrain.tensor.scope")
 local where = require("luatrain.ops.elementwise").where
 
 ---@class luatrain.GenerateOptions

@@ -1,7 +1,7 @@
 ---Generates from text to text.
-local errors = require("luatrain.errors")
+local errors = require("luatrain.util.errors")
 local generate = require("luatrain.generate")
-local json = require("luatrain.json")
+local json = require("luatrain.io.json")
 
 ---@class luatrain.CompleteOptions: luatrain.GenerateOptions
 ---@field stop? string[] texts that end an output, and are left out of it

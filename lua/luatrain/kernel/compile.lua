@@ -1,10 +1,10 @@
 ---Turns generated C into a program for a device, through a cache on the disk.
-local cache = require("luatrain.cache")
+local cache = require("luatrain.io.cache")
 local core = require("luatrain._core")
-local errors = require("luatrain.errors")
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
-local shell = require("luatrain.shell")
+local errors = require("luatrain.util.errors")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
+local shell = require("luatrain.util.shell")
 
 local AVX512 = "-DLANES=16 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma"
 local ISA_FLAGS = {

@@ -231,4 +231,6 @@ for name in ("abs floor exp log sqrt sin cos tanh pow"):gmatch("%S+") do
   graph.MATH[name] = methods[name]
 end
 
+Node.where = graph.where -- for lt.where
+
 return graph

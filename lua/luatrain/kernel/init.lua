@@ -4,9 +4,9 @@ local compile = require("luatrain.kernel.compile")
 local core = require("luatrain._core")
 local elementwise = require("luatrain.ops.elementwise")
 local graph = require("luatrain.kernel.graph")
-local log = require("luatrain.log")
-local protect = require("luatrain.protect")
-local scope = require("luatrain.scope")
+local log = require("luatrain.util.log")
+local protect = require("luatrain.util.protect")
+local scope = require("luatrain.tensor.scope")
 
 local MOST_INPUTS = 8
 
@@ -78,7 +78,7 @@ local function interpret(result, inputs, like)
 end
 
 ---@param inputs (Tensor|number)[] integer tensors become f32
----@return Tensor like hollow, of the result's shape and type
+---@return Tensor like lazy, of the result's shape and type
 ---@return string[] kinds
 local function examine(inputs)
   local shape, dtype, device, kinds = {}, "bf16", nil, {}
@@ -99,7 +99,7 @@ local function examine(inputs)
     end
   end
   if not device then error("kernel: expected a tensor among the arguments", 0) end
-  return core.hollow(shape, dtype, device), kinds
+  return core.lazy(shape, dtype, device), kinds
 end
 
 ---@param program userdata

@@ -1,9 +1,9 @@
 ---`luatrain attach`: a REPL whose lines run in a job, which pauses for it.
-local errors = require("luatrain.errors")
-local fs = require("luatrain.fs")
-local log = require("luatrain.log")
+local errors = require("luatrain.util.errors")
+local fs = require("luatrain.io.fs")
+local log = require("luatrain.util.log")
 local native = require("luatrain._io")
-local repl = require("luatrain.cli.repl")
+local repl = require("luatrain.live.repl")
 local sys = require("luatrain._sys")
 local wire = require("luatrain.live.wire")
 

@@ -1,8 +1,8 @@
 ---Runs the lines that rank 0 gets on every rank, and brings what they print back to it.
 local dist = require("luatrain.dist")
-local environment = require("luatrain.cli.environment")
-local line = require("luatrain.cli.line")
-local log = require("luatrain.log")
+local host = require("luatrain.util.host")
+local line = require("luatrain.live.line")
+local log = require("luatrain.util.log")
 local sys = require("luatrain._sys")
 local votes = require("luatrain.live.votes")
 
@@ -52,7 +52,7 @@ local function watcher(interrupted)
     look()
     if not seen then return end
     -- The library's state is whole only between its calls.
-    if not environment.is_users(debug.getinfo(2, "Sl")) then return debug.sethook(hook, "", 1) end
+    if not host.is_users_code(debug.getinfo(2, "Sl")) then return debug.sethook(hook, "", 1) end
     error("interrupted", 0)
   end
   return function(on)

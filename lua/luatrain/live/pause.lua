@@ -1,13 +1,13 @@
 ---A run that waits between two steps for lines from its terminal, or from `luatrain attach`.
-local changes = require("luatrain.live.changes")
-local code = require("luatrain.run.code")
-local complete = require("luatrain.cli.complete")
+local changes = require("luatrain.run.changes")
+local code = require("luatrain.io.code")
+local complete = require("luatrain.live.complete")
 local dist = require("luatrain.dist")
-local environment = require("luatrain.cli.environment")
-local fs = require("luatrain.fs")
+local environment = require("luatrain.live.environment")
+local fs = require("luatrain.io.fs")
 local lockstep = require("luatrain.live.lockstep")
-local log = require("luatrain.log")
-local repl = require("luatrain.cli.repl")
+local log = require("luatrain.util.log")
+local repl = require("luatrain.live.repl")
 local sys = require("luatrain._sys")
 local wire = require("luatrain.live.wire")
 
@@ -48,10 +48,10 @@ end
 function Pause:after(text, ok)
   local run = self.run
   local layout = run._objects.model and run._objects.model._layout
-  if layout then layout:settle() end
+  if layout then layout:recover() end
   changes.record(run, { line = text, ok = ok })
   run._saved = -1 -- the line may have changed what a checkpoint of this step would hold
-  local objection = changes.settle(run, self.options, function()
+  local objection = changes.accept(run, self.options, function()
     code.try("schedule")
   end)
   self.options = changes.snapshot(run.opt)

@@ -1,12 +1,13 @@
 ---Runs edited Lua files again in a live program.
 local Module = require("luatrain.nn.module")
-local code = require("luatrain.run.code")
-local environment = require("luatrain.cli.environment")
-local errors = require("luatrain.errors")
-local fs = require("luatrain.fs")
-local graft = require("luatrain.live.graft")
-local log = require("luatrain.log")
-local protect = require("luatrain.protect")
+local code = require("luatrain.io.code")
+local environment = require("luatrain.live.environment")
+local errors = require("luatrain.util.errors")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
+local log = require("luatrain.util.log")
+local protect = require("luatrain.util.protect")
+local update = require("luatrain.live.update")
 
 ---Changes that can all be taken back.
 ---@return fun(holder: table, key: any, value: any) assign a nil key stands for the metatable
@@ -51,7 +52,7 @@ local function replace_on_stack(old, new)
   for level = 2, math.huge do
     local frame = debug.getinfo(level, "Sl")
     if not frame then break end
-    for _, place in pairs(environment.is_users(frame) and environment.places(level) or {}) do
+    for _, place in pairs(host.is_users_code(frame) and environment.places(level) or {}) do
       if rawequal(place.get(), old) then place.set(new) end
     end
   end
@@ -90,7 +91,7 @@ end
 local function apply(files, assign, undo)
   local models = {}
   for _, model in ipairs(Module._roots()) do
-    local ok, sketch = pcall(graft.sketch, model)
+    local ok, sketch = pcall(update.sketch, model)
     if ok then models[#models + 1] = { model, sketch } end
   end
   local function remember(class)
@@ -108,7 +109,7 @@ local function apply(files, assign, undo)
     end
   end)
   for _, pair in ipairs(models) do
-    graft.apply(pair[1], pair[2], assign)
+    update.apply(pair[1], pair[2], assign)
   end
   code.try()
   local dist = package.loaded["luatrain.dist"] ---@type any

@@ -1,9 +1,9 @@
 ---What a run does about a reload: it tries the new code first, and records it afterwards.
 local batch = require("luatrain.data.batch")
-local changes = require("luatrain.live.changes")
-local code = require("luatrain.run.code")
+local changes = require("luatrain.run.changes")
+local code = require("luatrain.io.code")
 local dist = require("luatrain.dist")
-local scope = require("luatrain.scope")
+local scope = require("luatrain.tensor.scope")
 
 ---@param run luatrain.Run
 local function try_model(run)

@@ -8,8 +8,8 @@ local core = require("luatrain._core")
 local index = require("luatrain.ops.index")
 local loss = require("luatrain.ops.loss")
 local operand = require("luatrain.ops.operand")
-local precision = require("luatrain.precision")
-local scope = require("luatrain.scope")
+local precision = require("luatrain.tensor.precision")
+local scope = require("luatrain.tensor.scope")
 
 ---@class luatrain.LanguageModel: luatrain.Module
 ---@field config table holds at least `vocab_size` and `max_length`

@@ -6,7 +6,7 @@ local initial = require("luatrain.nn.initial")
 local linear = require("luatrain.ops.linear")
 local ops = require("luatrain.ops.layers")
 local parameter = require("luatrain.nn.parameter")
-local random = require("luatrain.random")
+local random = require("luatrain.tensor.random")
 
 local Linear = Module._class("Linear")
 

@@ -1,6 +1,6 @@
 ---LoRA (Hu et al. 2021): a linear layer's weight W acts as W + scale B A, with thin B and A.
 local core = require("luatrain._core")
-local errors = require("luatrain.errors")
+local errors = require("luatrain.util.errors")
 local initial = require("luatrain.nn.initial")
 local linear = require("luatrain.ops.linear")
 local parameter = require("luatrain.nn.parameter")

@@ -1,9 +1,9 @@
 ---A module is a plain table of parameters, other modules and lists of them, with a `forward`.
 local autograd = require("luatrain.autograd")
 local core = require("luatrain._core")
-local errors = require("luatrain.errors")
+local errors = require("luatrain.util.errors")
 local parameter = require("luatrain.nn.parameter")
-local protect = require("luatrain.protect")
+local protect = require("luatrain.util.protect")
 
 ---Fields that start with an underscore are not searched for parameters.
 ---@class luatrain.Module
@@ -196,7 +196,7 @@ end
 ---@param hooks luatrain.Hooks
 ---@return fun() remove
 function Module:hook(hooks)
-  return require("luatrain.probe.hooks").on_module(self, hooks)
+  return require("luatrain.nn.hooks").on_module(self, hooks)
 end
 
 ---@param module luatrain.Module
@@ -205,7 +205,7 @@ local function call(module, ...)
   local forward = module._around or module.forward
   if not forward then error(module._class_name .. " has no forward method", 0) end
   if module._hooks or autograd.observer then
-    forward = require("luatrain.probe.hooks").around(forward)
+    forward = require("luatrain.nn.hooks").around(forward)
   end
   return core.scope_close(core.scope_open(), forward(module, ...))
 end

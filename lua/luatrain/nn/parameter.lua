@@ -2,8 +2,8 @@
 ---model makes or reads only that part.
 local autograd = require("luatrain.autograd")
 local core = require("luatrain._core")
-local protect = require("luatrain.protect")
-local random = require("luatrain.random")
+local protect = require("luatrain.util.protect")
+local random = require("luatrain.tensor.random")
 
 local parameter = {}
 
@@ -82,7 +82,7 @@ function parameter.new(shape, source)
   if core.is_tensor(shape) then
     shape, source = shape:shape(), parameter.copy_of(shape:detach():clone())
   end
-  local tensor = core.keep(core.hollow(shape --[[@as integer[] ]], "f32"))
+  local tensor = core.keep(core.lazy(shape --[[@as integer[] ]], "f32"))
   local info = core.info(autograd.track(tensor))
   serial = serial + 1
   info.name, info.serial, info.origin, info.fill = "", serial, origin or random.model_key(), fill
@@ -100,7 +100,7 @@ function parameter.assign(tensor, source)
   local info = core.info(tensor)
   info.source = source
   if info.unit then return info.unit:reload(tensor) end
-  if not core.is_hollow(tensor) then fill(tensor) end
+  if not core.is_lazy(tensor) then fill(tensor) end
 end
 
 ---What this rank holds of a parameter between passes.

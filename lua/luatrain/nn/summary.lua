@@ -1,5 +1,5 @@
 ---A module as a table of its parameters. Items of a list that repeat the first are left out.
-local format = require("luatrain.format")
+local format = require("luatrain.util.format")
 
 ---@param module luatrain.Module
 ---@return string

@@ -1,9 +1,9 @@
 ---Attention over packed sequences, for every kind of model.
-local Packing = require("luatrain.packing")
+local Packing = require("luatrain.tensor.packing")
 local autograd = require("luatrain.autograd")
 local core = require("luatrain._core")
 local operand = require("luatrain.ops.operand")
-local precision = require("luatrain.precision")
+local precision = require("luatrain.tensor.precision")
 
 ---@class luatrain.AttentionOptions
 ---@field heads integer

@@ -161,8 +161,8 @@ local where = autograd.op("where", {
 ---@param no Tensor|number
 ---@return Tensor
 function elementwise.where(condition, yes, no)
-  local graph = type(condition) == "table" and require("luatrain.kernel.graph") ---@type any
-  return (graph and graph.is_node(condition) and graph.where or where)(condition, yes, no)
+  local own = type(condition) == "table" and (getmetatable(condition) or {}).where -- lt.kernel's
+  return (own or where)(condition, yes, no)
 end
 
 ---Brings each element within the bounds that are given.

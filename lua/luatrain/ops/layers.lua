@@ -2,8 +2,8 @@
 local autograd = require("luatrain.autograd")
 local core = require("luatrain._core")
 local create = require("luatrain.tensor.create")
-local precision = require("luatrain.precision")
-local random = require("luatrain.random")
+local precision = require("luatrain.tensor.precision")
+local random = require("luatrain.tensor.random")
 local shape = require("luatrain.ops.shape")
 
 local layers = {}

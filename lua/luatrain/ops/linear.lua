@@ -2,7 +2,7 @@
 local autograd = require("luatrain.autograd")
 local core = require("luatrain._core")
 local operand = require("luatrain.ops.operand")
-local precision = require("luatrain.precision")
+local precision = require("luatrain.tensor.precision")
 
 local flip = operand.flip
 

@@ -3,7 +3,7 @@ local autograd = require("luatrain.autograd")
 local core = require("luatrain._core")
 local create = require("luatrain.tensor.create")
 local operand = require("luatrain.ops.operand")
-local precision = require("luatrain.precision")
+local precision = require("luatrain.tensor.precision")
 
 local loss = {}
 
@@ -74,15 +74,15 @@ local function each_block(hidden, weight, bias, visit)
   end
 end
 
----@param value Tensor hollow; receives the loss
+---@param value Tensor lazy; receives the loss
 ---@param total Tensor
 ---@param scale number|Tensor
-local function settle(value, total, scale)
+local function fill_loss(value, total, scale)
   core.refill(value)
   core.map("mul", value, total, scale)
 end
 
----@param value Tensor hollow
+---@param value Tensor lazy
 ---@param hidden Tensor
 ---@param weight Tensor
 ---@param bias Tensor?
@@ -95,15 +95,15 @@ local function score(value, hidden, weight, bias, targets, smoothing, scale)
     local wanted = core.narrow(targets, 1, first, count)
     core.reduce("sum", core.cross_entropy(logits, wanted, smoothing), 1, total)
   end)
-  settle(value, total, scale)
+  fill_loss(value, total, scale)
   core.scope_close(mark)
 end
 
 -- The blocks run in the backward pass, so that the projection is done once. Until then the loss is
--- hollow, and reading it runs them forwards alone.
+-- lazy, and reading it runs them forwards alone.
 local of_projection = autograd.op("linear_cross_entropy", {
   forward = function(ctx, hidden, weight, bias, targets, smoothing, scale)
-    local value = core.hollow({}, "f32", core.device(hidden))
+    local value = core.lazy({}, "f32", core.device(hidden))
     hidden = operand.as(hidden, precision.get())
     ctx:save(hidden, weight, bias, targets, smoothing, scale)
     if ctx._inputs then
@@ -132,7 +132,7 @@ local of_projection = autograd.op("linear_cross_entropy", {
       end
       if ctx:needs(3) then core.reduce("sum", logits, 1, ctx:gradient_sum(3)) end
     end)
-    if core.is_hollow(ctx.value) then settle(ctx.value, total, scale) end
+    if core.is_lazy(ctx.value) then fill_loss(ctx.value, total, scale) end
     core.release(ctx.value)
     return dhidden
   end,
@@ -156,8 +156,8 @@ function loss.linear_cross_entropy(hidden, weight, bias, targets, options)
   local value = of_projection(hidden, weight, bias, read_options(targets, options))
   local info = core.info(value)
   if info then
-    function info.fill(hollow)
-      autograd.no_grad(score, hollow, info.node:saved())
+    function info.fill(lazy)
+      autograd.no_grad(score, lazy, info.node:saved())
     end
   end
   return value

@@ -1,6 +1,6 @@
 ---Muon (Jordan et al. 2024): momentum, made nearly orthogonal. As in PyTorch's Muon with
 ---`match_rms_adamw`, an update has about the size of AdamW's, so the same rate suits both.
-local precision = require("luatrain.precision")
+local precision = require("luatrain.tensor.precision")
 local where = require("luatrain.ops.elementwise").where
 
 local ROUNDS, A, B, C = 5, 3.4445, -4.7750, 2.0315

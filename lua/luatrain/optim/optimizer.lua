@@ -1,12 +1,12 @@
 ---Walks the weights that this rank owns in long runs, and keeps each rule's state for them.
-local Layout = require("luatrain.layout")
-local Unit = require("luatrain.layout.unit")
+local Layout = require("luatrain.parallel.layout")
+local Unit = require("luatrain.parallel.unit")
 local core = require("luatrain._core")
 local create = require("luatrain.tensor.create")
 local new_group = require("luatrain.dist.group")
 local parameter = require("luatrain.nn.parameter")
 local rules = require("luatrain.optim.rules")
-local scope = require("luatrain.scope")
+local scope = require("luatrain.tensor.scope")
 
 ---Parameters with settings of their own; the optimizer's fill in the rest.
 ---@class luatrain.ParameterGroup
@@ -191,7 +191,7 @@ function Optimizer:sum_squares()
   local total = create.zeros({})
   for _, layout in ipairs(self.layouts) do
     layout:finish()
-    local sum, group = layout.poison:clone(), layout.group
+    local sum, group = layout.non_finite:clone(), layout.group
     for turn, run in ipairs(adjacent_runs(self.segments, layout)) do
       if layout.shard or turn % group.size == group.rank then -- ranks that all hold it take turns
         core.sum_squares(slice(run, run.unit.own_grads), sum)

@@ -1,7 +1,7 @@
 ---Learning rates by step.
-local code = require("luatrain.run.code")
-local errors = require("luatrain.errors")
-local fs = require("luatrain.fs")
+local code = require("luatrain.io.code")
+local errors = require("luatrain.util.errors")
+local fs = require("luatrain.io.fs")
 
 ---The share of the way from `min_lr` to `lr`, given the share of the decay that has passed.
 ---@type table<string, fun(passed: number): number>

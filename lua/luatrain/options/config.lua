@@ -1,7 +1,7 @@
 ---Reads the file that --config names.
-local errors = require("luatrain.errors")
-local json = require("luatrain.json")
-local reader = require("luatrain.data.reader")
+local errors = require("luatrain.util.errors")
+local json = require("luatrain.io.json")
+local reader = require("luatrain.io.text")
 
 local config = {}
 

@@ -1,6 +1,6 @@
 ---The text of a recipe's --help.
-local host = require("luatrain.host")
-local recipes = require("luatrain.recipes")
+local host = require("luatrain.util.host")
+local recipes = require("luatrain.io.recipes")
 
 local WIDTH, MARGIN = 100, 28
 local PLACEHOLDERS = { integer = " N", number = " X", string = " TEXT" }

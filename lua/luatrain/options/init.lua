@@ -1,11 +1,12 @@
 ---A recipe's options: a flag wins over the config file, which wins over the default.
 local Schema = require("luatrain.options.schema")
 local config = require("luatrain.options.config")
-local errors = require("luatrain.errors")
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
-local json = require("luatrain.json")
-local log = require("luatrain.log")
+local errors = require("luatrain.util.errors")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
+local json = require("luatrain.io.json")
+local log = require("luatrain.util.log")
+local sorted_names = require("luatrain.util.sorted_names")
 
 local options = {}
 
@@ -50,7 +51,7 @@ end
 ---@return luatrain.Setting[] settings translations first, so that an option's own key wins
 local function file_settings(schema, path)
   local values, settings, keys = config.read(path), {}, {}
-  for _, key in ipairs(Schema.sorted_names(values)) do
+  for _, key in ipairs(sorted_names(values)) do
     local option = schema:find(key)
     if not option then
       return errors.user("%s: unknown option %s. %s", path, key, schema:hint(key, ""))

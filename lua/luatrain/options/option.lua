@@ -1,6 +1,6 @@
 ---One option: what a recipe declared of it, and which values it takes.
-local errors = require("luatrain.errors")
-local nearest = require("luatrain.nearest")
+local errors = require("luatrain.util.errors")
+local nearest = require("luatrain.util.nearest")
 
 ---@alias luatrain.OptionType "boolean"|"integer"|"number"|"string"
 

@@ -1,6 +1,7 @@
 ---All the options of a recipe, and the spellings that lead to them.
 local Option = require("luatrain.options.option")
-local nearest = require("luatrain.nearest")
+local nearest = require("luatrain.util.nearest")
+local sorted_names = require("luatrain.util.sorted_names")
 
 ---Maps names to entries, or to bare defaults. A string at [1] is the group's title in --help.
 ---@alias luatrain.OptionGroup table<string|1, luatrain.OptionEntry|boolean|number|string>
@@ -13,22 +14,11 @@ Schema.__index = Schema
 
 local CONFIG_HELP = "a YAML, JSON or Lua file of options; flags win over it"
 
----@param map table
----@return string[]
-function Schema.sorted_names(map)
-  local names = {}
-  for name in pairs(map) do
-    names[#names + 1] = type(name) == "string" and name or nil
-  end
-  table.sort(names)
-  return names
-end
-
 ---@private
 ---@param group luatrain.OptionGroup
 function Schema:add(group)
   local title = type(group[1]) == "string" and group[1] or "Options"
-  for _, name in ipairs(Schema.sorted_names(group)) do
+  for _, name in ipairs(sorted_names(group)) do
     if not self.spellings[name] then
       self.spellings[name] = Option.new(name, title --[[@as string]])
       table.insert(self.list, self.spellings[name])
@@ -80,7 +70,7 @@ end
 ---@return string sentence what to write in its place
 function Schema:hint(spelling, dashes)
   spelling = spelling:gsub("-", "_")
-  local names = Schema.sorted_names(self.spellings)
+  local names = sorted_names(self.spellings)
   for _, option in ipairs(spelling:find("^no_") and self.list or {}) do
     names[#names + 1] = option.type == "boolean" and "no_" .. option.name or nil
   end

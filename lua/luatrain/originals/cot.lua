@@ -1,7 +1,7 @@
 ---The remaining spellings of the script that recipes/cot.lua mirrors, and its run without data.
 local cot = require("luatrain.cot")
-local fs = require("luatrain.fs")
-local log = require("luatrain.log")
+local fs = require("luatrain.io.fs")
+local log = require("luatrain.util.log")
 
 local original = {}
 

@@ -1,6 +1,6 @@
 ---The spellings of the script that recipes/gpt2.lua mirrors, and of its config.yml.
-local errors = require("luatrain.errors")
-local fs = require("luatrain.fs")
+local errors = require("luatrain.util.errors")
+local fs = require("luatrain.io.fs")
 
 local original = {}
 

@@ -1,7 +1,7 @@
 ---Loads the Lua file that --arch names.
-local code = require("luatrain.run.code")
-local errors = require("luatrain.errors")
-local fs = require("luatrain.fs")
+local code = require("luatrain.io.code")
+local errors = require("luatrain.util.errors")
+local fs = require("luatrain.io.fs")
 
 ---@param path string
 ---@return any class called with a config

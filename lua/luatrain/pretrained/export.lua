@@ -3,10 +3,10 @@ local Source = require("luatrain.pretrained.source")
 local core = require("luatrain._core")
 local create = require("luatrain.tensor.create")
 local dist = require("luatrain.dist")
-local fs = require("luatrain.fs")
-local json = require("luatrain.json")
+local fs = require("luatrain.io.fs")
+local json = require("luatrain.io.json")
 local lora = require("luatrain.nn.lora")
-local safetensors = require("luatrain.safetensors")
+local safetensors = require("luatrain.io.safetensors")
 local stock = require("luatrain.pretrained.stock")
 
 local export = {}
@@ -147,7 +147,7 @@ local function check_replaceable(folder)
     if not ours[name] then
       local format =
         "%s holds %s, which saving a model there would remove. Move it, or choose another folder."
-      require("luatrain.errors").user(format, folder, name)
+      require("luatrain.util.errors").user(format, folder, name)
     end
   end
 end

@@ -1,6 +1,6 @@
 ---Reads the fields of a config.json, which may hold anything.
-local errors = require("luatrain.errors")
-local json = require("luatrain.json")
+local errors = require("luatrain.util.errors")
+local json = require("luatrain.io.json")
 
 ---@class luatrain.Fields
 ---@field values table
@@ -77,7 +77,7 @@ end
 function Fields:choice(name, default, meanings)
   local meaning = meanings[self:get(name, default)]
   if meaning ~= nil then return meaning end
-  local known = require("luatrain.options.schema").sorted_names(meanings)
+  local known = require("luatrain.util.sorted_names")(meanings)
   return self:refuse(name, "luatrain supports only " .. table.concat(known, ", "))
 end
 

@@ -7,7 +7,7 @@ local Fields = require("luatrain.pretrained.fields")
 ---@field checksum string of that file's code, to tell an edited one
 ---@field released_checksums? table<string, true> of that file in releases, which users may have copied
 ---@field read? fun(fields: luatrain.Fields): table our config; absent if they have no such family
----@field settle? fun(config: table, differ: fun(a: string, b: string): boolean) asks the tensors
+---@field complete_config? fun(config: table, differ: fun(a: string, b: string): boolean) asks the tensors
 ---@field write? fun(config: table): table? theirs; nil if they have no such model
 ---@field own_name? fun(stored: string, config: table): string? nil for a buffer to skip
 ---@field stored_name? fun(name: string): string

@@ -1,8 +1,8 @@
 ---A stored model, before it is built. Nothing in its folder is ever run.
 local Fields = require("luatrain.pretrained.fields")
-local errors = require("luatrain.errors")
-local json = require("luatrain.json")
-local locate = require("luatrain.pretrained.locate")
+local errors = require("luatrain.util.errors")
+local json = require("luatrain.io.json")
+local locate = require("luatrain.io.locate")
 local options = require("luatrain.options")
 local stock = require("luatrain.pretrained.stock")
 local weights = require("luatrain.pretrained.weights")
@@ -72,7 +72,7 @@ function Source.open(name)
   end
   self.config = self.family.read(fields)
   self.config.published = values
-  for key in require("luatrain.fs").read(path):gmatch('"([%w_]+)"%s*:%s*%-?%d+%.%d') do
+  for key in require("luatrain.io.fs").read(path):gmatch('"([%w_]+)"%s*:%s*%-?%d+%.%d') do
     Source.float_fields[key] = true
   end
   return self
@@ -112,12 +112,12 @@ end
 ---@return table<string, string> stored the file's name for each of ours
 function Source:match_names(store, config)
   local stored, zeros = {}, {}
-  if config.published and self.family.settle then
-    self.family.settle(config, function(a, b)
+  if config.published and self.family.complete_config then
+    self.family.complete_config(config, function(a, b)
       return weights.differ(store, a, b)
     end)
   end
-  for _, name in ipairs(require("luatrain.options.schema").sorted_names(store.tensors)) do
+  for _, name in ipairs(require("luatrain.util.sorted_names")(store.tensors)) do
     local own = name ---@type string?
     if config.published then own = self.family.own_name(name, config) end
     -- A tied weight may be there under either name, or both.

@@ -1,6 +1,6 @@
 ---The models that come with luatrain, and how to tell that one is unchanged.
 local core = require("luatrain._core")
-local fs = require("luatrain.fs")
+local fs = require("luatrain.io.fs")
 local parameter = require("luatrain.nn.parameter")
 
 local stock = {}

@@ -46,7 +46,7 @@ return {
     return config
   end,
 
-  settle = function(config, differ)
+  complete_config = function(config, differ)
     config.tied = config.tied and not differ("lm_head.weight", "shared.weight")
   end,
 

@@ -1,13 +1,15 @@
 ---Gives a model the weights of a folder, which are read when they are first needed.
-local Store = require("luatrain.store")
+local Store = require("luatrain.checkpoint.store")
+local checkpoints = require("luatrain.checkpoint")
 local core = require("luatrain._core")
 local create = require("luatrain.tensor.create")
-local errors = require("luatrain.errors")
-local json = require("luatrain.json")
-local log = require("luatrain.log")
+local errors = require("luatrain.util.errors")
+local json = require("luatrain.io.json")
+local log = require("luatrain.util.log")
 local parameter = require("luatrain.nn.parameter")
-local scope = require("luatrain.scope")
-local sorted_names = require("luatrain.options.schema").sorted_names
+local run_files = require("luatrain.io.run_files")
+local scope = require("luatrain.tensor.scope")
+local sorted_names = require("luatrain.util.sorted_names")
 
 local weights = {}
 
@@ -40,9 +42,8 @@ function weights.open(find, where, has)
   if whole then return Store.open({ whole }, where) end
   local index = find(INDEX)
   if index then return Store.open(shard_paths(find, index), where) end
-  local checkpoints = require("luatrain.run.checkpoints")
-  if has(checkpoints.STATE) then
-    local state, problem = checkpoints.verify(where)
+  if has(run_files.STATE) then
+    local state, problem = run_files.verify(where)
     return checkpoints.store(
       where,
       state or errors.user("%s is damaged: %s", where, problem),
@@ -50,7 +51,7 @@ function weights.open(find, where, has)
     )
   end
   for _, file in ipairs({ "pytorch_model.bin", "pytorch_model.bin.index.json", "ckpt.pt" }) do
-    if has(file) then require("luatrain.safetensors").refuse_pickle(where .. "/" .. file) end
+    if has(file) then require("luatrain.io.safetensors").refuse_pickle(where .. "/" .. file) end
   end
   return errors.user("%s has no model.safetensors", where)
 end
@@ -101,7 +102,7 @@ function weights.are_zero(store, name)
   store:expect(name, store.tensors[name].shape)
   return scope(function()
     local values =
-      core.empty({ require("luatrain.safetensors").count(store.tensors[name].shape) }, "f32")
+      core.empty({ require("luatrain.io.safetensors").count(store.tensors[name].shape) }, "f32")
     store:read(name, values, 0)
     return values:ne(0):sum():item() == 0
   end)
@@ -115,7 +116,7 @@ function weights.differ(store, a, b)
   if not (store.tensors[a] and store.tensors[b]) then return false end
   store:expect(a, store.tensors[b].shape)
   store:expect(b, store.tensors[b].shape)
-  local count, chunk = require("luatrain.safetensors").count(store.tensors[b].shape), 2 ^ 20
+  local count, chunk = require("luatrain.io.safetensors").count(store.tensors[b].shape), 2 ^ 20
   for first = 0, count - 1, chunk do
     local mark, both = core.scope_open(), core.empty({ 2, math.min(chunk, count - first) }, "f32")
     store:read(a, both[1], first)

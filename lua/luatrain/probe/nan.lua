@@ -1,9 +1,9 @@
 ---Finds the first op that makes a NaN.
 local autograd = require("luatrain.autograd")
 local core = require("luatrain._core")
-local environment = require("luatrain.cli.environment")
-local hooks = require("luatrain.probe.hooks")
-local protect = require("luatrain.protect")
+local hooks = require("luatrain.nn.hooks")
+local host = require("luatrain.util.host")
+local protect = require("luatrain.util.protect")
 
 local nan = {}
 
@@ -14,7 +14,7 @@ local checking = false
 ---@return boolean any whether the test holds for an element of a tensor among them
 local function any(values, test)
   for _, value in pairs(values) do
-    if core.is_tensor(value) and not core.is_hollow(value) and core.dtype(value):find("f") then
+    if core.is_tensor(value) and not core.is_lazy(value) and core.dtype(value):find("f") then
       local mark = core.scope_open()
       checking = true
       local found = core.numel(value) > 0 and test(value:detach()):max():item() > 0
@@ -43,7 +43,7 @@ local function place()
   for level = 2, math.huge do
     local frame = debug.getinfo(level, "Sl")
     if not frame then break end
-    if environment.is_users(frame) then
+    if host.is_users_code(frame) then
       return ("%s, at %s:%d"):format(text, frame.short_src, frame.currentline)
     end
   end

@@ -1,10 +1,10 @@
 ---Times each op and each kernel. On a GPU it waits for every kernel, so a step takes longer.
 local autograd = require("luatrain.autograd")
 local core = require("luatrain._core")
-local fs = require("luatrain.fs")
-local json = require("luatrain.json")
+local fs = require("luatrain.io.fs")
+local json = require("luatrain.io.json")
 local native = require("luatrain._dist")
-local protect = require("luatrain.protect")
+local protect = require("luatrain.util.protect")
 local sys = require("luatrain._sys")
 local work = require("luatrain.probe.work")
 

@@ -1,6 +1,6 @@
 ---Acts on --find_nan and --profile in a run.
 local dist = require("luatrain.dist")
-local log = require("luatrain.log")
+local log = require("luatrain.util.log")
 
 local WARM_UP, MOST_STEPS = 2, 10
 

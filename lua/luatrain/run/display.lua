@@ -1,8 +1,8 @@
 ---What the watcher of a run sees: a bar and a curve on a terminal, and plain lines elsewhere.
-local Progress = require("luatrain.progress")
-local format = require("luatrain.format")
-local log = require("luatrain.log")
-local sorted_names = require("luatrain.options.schema").sorted_names
+local Progress = require("luatrain.util.progress")
+local format = require("luatrain.util.format")
+local log = require("luatrain.util.log")
+local sorted_names = require("luatrain.util.sorted_names")
 
 ---@class luatrain.Display
 ---@field private bar luatrain.Progress
@@ -28,45 +28,45 @@ function Display:tick(step)
   end
 end
 
----@param figures table a training line of metrics.jsonl
-function Display:training(figures)
-  local speed = format.count(figures.tokens_per_s) .. " tokens/s"
-  self.detail = ("loss %.4f  %s"):format(figures.loss, speed)
+---@param metrics table a training line of metrics.jsonl
+function Display:training(metrics)
+  local speed = format.count(metrics.tokens_per_s) .. " tokens/s"
+  self.detail = ("loss %.4f  %s"):format(metrics.loss, speed)
   if self.bar.visible then return end
   local line = "step %d/%d  loss %.4f  lr %.2e  grad_norm %.3f  %s"
   log.note(
     line,
-    figures.step,
+    metrics.step,
     self.total,
-    figures.loss,
-    figures.lr or (0 / 0),
-    figures.grad_norm or (0 / 0),
+    metrics.loss,
+    metrics.lr or (0 / 0),
+    metrics.grad_norm or (0 / 0),
     speed
   )
 end
 
----@param figures table an evaluation line
-function Display:evaluation(figures)
-  local parts = { ("step %d/%d"):format(figures.step, self.total) }
-  for _, name in ipairs(sorted_names(figures)) do
-    if name ~= "step" and name ~= "val_tokens" and type(figures[name]) == "number" then
+---@param metrics table an evaluation line
+function Display:evaluation(metrics)
+  local parts = { ("step %d/%d"):format(metrics.step, self.total) }
+  for _, name in ipairs(sorted_names(metrics)) do
+    if name ~= "step" and name ~= "val_tokens" and type(metrics[name]) == "number" then
       table.insert(
         parts,
         name == "val_loss" and 2 or #parts + 1,
-        ("%s %.4f"):format(name, figures[name])
+        ("%s %.4f"):format(name, metrics[name])
       )
     end
   end
   log.note("%s", table.concat(parts, "  "))
 end
 
----@param metrics? luatrain.Metrics given at the end of the run
-function Display:close(metrics)
+---@param record? luatrain.Metrics given at the end of the run
+function Display:close(record)
   self.bar:clear()
-  if not (metrics and self.bar.visible) then return end
-  local losses, steps = metrics:losses()
+  if not (record and self.bar.visible) then return end
+  local losses, steps = record:losses()
   if #losses > 1 then
-    log.note("training loss by step\n%s", require("luatrain.plot").curve(losses, steps))
+    log.note("training loss by step\n%s", require("luatrain.util.plot").curve(losses, steps))
   end
 end
 

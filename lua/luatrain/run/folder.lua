@@ -1,10 +1,10 @@
 ---Chooses and claims a run's folder. Only rank 0 calls these.
-local File = require("luatrain.file")
-local errors = require("luatrain.errors")
-local fs = require("luatrain.fs")
-local json = require("luatrain.json")
+local File = require("luatrain.io.file")
+local errors = require("luatrain.util.errors")
+local fs = require("luatrain.io.fs")
+local json = require("luatrain.io.json")
 local lfs = require("lfs")
-local log = require("luatrain.log")
+local log = require("luatrain.util.log")
 local sys = require("luatrain._sys")
 
 local folder = {}
@@ -46,13 +46,6 @@ function folder.claim(path)
     sys.sleep(0.05)
   end
   return errors.user("another job is running in %s. Stop it, or give another --output_dir.", path)
-end
-
----@param path string
----@return integer? step at which its run ended
-function folder.finished(path)
-  local ok, record = pcall(json.read, fs.join(path, "finished.json"))
-  return ok and type(record) == "table" and tonumber(record.step) or nil
 end
 
 ---@param path string

@@ -1,12 +1,12 @@
 ---Which options a resumed run has. A flag that is new wins over a change made live, which wins
 ---over the earlier command.
-local errors = require("luatrain.errors")
-local json = require("luatrain.json")
-local log = require("luatrain.log")
+local errors = require("luatrain.util.errors")
+local json = require("luatrain.io.json")
+local log = require("luatrain.util.log")
 local options = require("luatrain.options")
-local sorted_names = require("luatrain.options.schema").sorted_names
+local sorted_names = require("luatrain.util.sorted_names")
 
-local trust = require("luatrain.run.trust")
+local trust = require("luatrain.options.trust")
 
 local NEVER_INHERITED = {
   device = true,
@@ -43,7 +43,7 @@ local function keep_global_batch(opt, state, ranks)
     "keeping the global batch of %d samples: each rank now takes up to %d, in %s",
     state.global_batch,
     share,
-    require("luatrain.format").some(math.ceil(share / opt.batch_size), "round")
+    require("luatrain.util.format").some(math.ceil(share / opt.batch_size), "round")
   )
 end
 

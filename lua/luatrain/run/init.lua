@@ -1,18 +1,17 @@
----A training run: its folder, its steps, its figures and its checkpoints. The loop stays in the
+---A training run: its folder, its steps, its metrics and its checkpoints. The loop stays in the
 ---recipe. Every rank calls every method.
 local Display = require("luatrain.run.display")
-local Door = require("luatrain.live.door")
 local Metrics = require("luatrain.run.metrics")
-local Saver = require("luatrain.run.saver")
-local checkpoints = require("luatrain.run.checkpoints")
+local Saver = require("luatrain.checkpoint.saver")
+local checkpoints = require("luatrain.checkpoint")
 local core = require("luatrain._core")
 local dist = require("luatrain.dist")
-local errors = require("luatrain.errors")
+local errors = require("luatrain.util.errors")
 local folder = require("luatrain.run.folder")
-local fs = require("luatrain.fs")
-local log = require("luatrain.log")
+local fs = require("luatrain.io.fs")
+local log = require("luatrain.util.log")
 local options = require("luatrain.options")
-local random = require("luatrain.random")
+local random = require("luatrain.tensor.random")
 local sys = require("luatrain._sys")
 
 ---@class luatrain.Run: luatrain.RunStart
@@ -21,19 +20,33 @@ local sys = require("luatrain._sys")
 ---@field package _metrics? luatrain.Metrics
 ---@field package _display luatrain.Display
 ---@field package _saver? luatrain.Saver the save that is waiting for the disk
----@field package _door luatrain.Door
+---@field package _control luatrain.Control
 ---@field _paused? boolean
 ---@field _saved integer the step of the latest save
 ---@field package _saved_sound boolean whether that step was finite, so that older saves may go
 ---@field package _val_loss? { step: integer, value: number }
 ---@field package _losses number[] this rank's sum, and the count of steps
 ---@field package _skipped integer the latest steps in a row that were not finite
----@field package _unread table[] figures that are still on the device
+---@field package _unread table[] metrics that are still on the device
 ---@field package _tokens integer since the last line
 ---@field package _seconds number
 ---@field package _started number
 local Run = setmetatable({}, { __index = require("luatrain.run.start") })
 Run.__index = Run
+
+---@class luatrain.RunClass
+---@field options luatrain.OptionGroup
+---@field _methods table
+---@field _live { on_resume: fun(run: luatrain.Run), open_control: fun(run: luatrain.Run): luatrain.Control }
+---set by luatrain.live
+---@overload fun(opt: table): luatrain.Run
+local class = setmetatable({ options = require("luatrain.run.options"), _methods = Run }, {
+  __call = function(_, opt)
+    local self = setmetatable({}, Run)
+    self:_open(opt)
+    return self
+  end,
+})
 
 local MOST_SKIPPED, MOST_UNREAD = 10, 50
 
@@ -48,7 +61,7 @@ function Run:resume(objects)
   self._metrics = dist.rank == 0 and Metrics.open(self.folder, self.step) or nil
   self._display = Display.new(self._total, self.step, self.opt.progress == false)
   self._tokens, self._seconds, self._unread = 0, 0, {}
-  require("luatrain.live.reloading")(self)
+  class._live.on_resume(self)
 end
 
 ---@package
@@ -64,29 +77,48 @@ function Run:_commit()
   end
 end
 
+---With these files, a checkpoint serves as --model.
+---@param objects table<string, any>
+---@param draft string the checkpoint's folder
+local function describe_model(objects, draft)
+  if not (objects.model and objects.model.config) then return end
+  local export = require("luatrain.pretrained.export")
+  local config = export.describe(objects.model, objects.tokenizer, "f32")
+  config.luatrain_lora = objects.model._lora -- a checkpoint holds its adapters apart
+  export.write_description(draft, config, objects.tokenizer)
+end
+
 ---@package
 function Run:_write()
   if self._saved == self.step then return end
   self:_commit()
   local loader, judged = self._objects.loader, self._val_loss
   self._saved, self._saved_sound = self.step, self._skipped == 0
-  self._saver = dist.patiently(Saver.start, self.folder, {
-    step = self.step,
-    recipe = self._recipe,
-    options = options.resolved(self.opt),
-    given = self._flags,
-    code = self._code,
-    live_entries = self._live_entries,
-    ranks = dist.size,
-    global_batch = loader and loader.global_batch,
-    val_loss = judged and judged.step == self.step and judged.value or nil,
-    losses = { dist.sum(self._losses[1]), self._losses[2] },
-  }, self._objects)
+  self._saver = dist.patiently(
+    Saver.start,
+    self.folder,
+    {
+      step = self.step,
+      recipe = self._recipe,
+      options = options.resolved(self.opt),
+      given = self._flags,
+      code = self._code,
+      live_entries = self._live_entries,
+      ranks = dist.size,
+      global_batch = loader and loader.global_batch,
+      val_loss = judged and judged.step == self.step and judged.value or nil,
+      losses = { dist.sum(self._losses[1]), self._losses[2] },
+    },
+    self._objects,
+    function(draft)
+      describe_model(self._objects, draft)
+    end
+  )
 end
 
 ---Starts a checkpoint. It gets its name once the disk has it, a few steps later or at `finish`.
 function Run:save()
-  self:_settle()
+  self:_read_metrics()
   if self._skipped > 0 then
     return log.warn("no checkpoint at step %d, as that step was not finite", self.step)
   end
@@ -99,16 +131,16 @@ end
 ---Acts on what any rank was asked to do, between two steps.
 ---@package
 function Run:_confer()
-  local knock, signal = self._door:knock(), sys.signal()
+  local request, signal = self._control:request(), sys.signal()
   local syncing = self._saver and not self._saver:is_synced()
-  local reason, signals, unsynced = dist.sum(knock, signal and 1 or 0, syncing and 1 or 0)
+  local reason, signals, unsynced = dist.sum(request, signal and 1 or 0, syncing and 1 or 0)
   if unsynced == 0 or reason > 0 then self:_commit() end
   local status = self.step == self.opt.stop_after and self.step > self._first and 0 or nil
   if reason + signals == 0 and not status then return end
-  self:_settle()
+  self:_read_metrics()
   self._display:close()
   if signals > 0 then status = 128 + math.max(unpack(dist.collect(signal or 0))) end
-  status = status or self._door:answer(reason)
+  status = status or self._control:pause(reason)
   if not status then return self:_confer() end -- a signal may have ended the pause
   if self._skipped <= 1 then self:_write() end
   self:_commit()
@@ -125,7 +157,7 @@ function Run:steps(loader)
   if not self._display then error("steps: call run:resume({ model = ..., ... }) first", 0) end
   local mark = core.scope_open()
   sys.catch_signals(true)
-  self._door = Door.open(self)
+  self._control = class._live.open_control(self)
   local end_probes, start_probes = require("luatrain.probe.steps")(self)
   return function()
     core.scope_close(mark)
@@ -144,7 +176,7 @@ function Run:steps(loader)
       self:_commit()
       local signals = dist.sum(sys.signal() and 1 or 0)
       if signals > 0 then self:_confer() end
-      self._door:close()
+      self._control:close()
       return sys.catch_signals(false) -- the weights are safe, so a signal may end the rest at once
     end
     self:_confer()
@@ -165,9 +197,9 @@ function Run:every(interval)
   return (interval or 0) > 0 and self.step % interval == 0 and self.step < self._total
 end
 
----Reads the figures of the steps since the last time, which waits for the device.
+---Reads the metrics of the steps since the last time, which waits for the device.
 ---@package
-function Run:_settle()
+function Run:_read_metrics()
   for _, line in ipairs(self._unread) do
     for name, value in pairs(line) do
       if core.is_tensor(value) then
@@ -189,12 +221,12 @@ function Run:_settle()
   self._unread = {}
 end
 
----Takes a step's figures. Call it at every step: it writes a line every --log_every.
----@param figures table<string, number|Tensor> `loss` is this rank's share, and the others are whole
-function Run:log(figures)
+---Takes a step's metrics. Call it at every step: it writes a line every --log_every.
+---@param metrics table<string, number|Tensor> `loss` is this rank's share, and the others are whole
+function Run:log(metrics)
   local line = {} ---@type table<string, any>
   line.step = self.step
-  for name, value in pairs(figures) do
+  for name, value in pairs(metrics) do
     line[name] = core.is_tensor(value) and core.keep(core.alias(value --[[@as Tensor]])) or value
   end
   table.insert(self._unread, line)
@@ -202,7 +234,7 @@ function Run:log(figures)
     or self.step == 1
     or self.step == self._total
   if writes or #self._unread >= MOST_UNREAD or core.describe_device() == "cpu" then
-    self:_settle()
+    self:_read_metrics()
   end
   self._seconds, self._started = self._seconds + sys.now() - self._started, sys.now()
   if writes then
@@ -218,20 +250,20 @@ end
 ---The mean of the steps' losses since the last call, such as an epoch's.
 ---@return number
 function Run:mean_loss()
-  self:_settle()
+  self:_read_metrics()
   local mean = dist.sum(self._losses[1]) / self._losses[2]
   self._losses = { 0, 0 }
   return mean
 end
 
 ---Records an evaluation at this step.
----@param figures table<string, number>
-function Run:log_eval(figures)
+---@param metrics table<string, number>
+function Run:log_eval(metrics)
   local line = { step = self.step }
-  for name, value in pairs(figures) do
+  for name, value in pairs(metrics) do
     line[name] = value
   end
-  self._val_loss = figures.val_loss and { step = self.step, value = figures.val_loss }
+  self._val_loss = metrics.val_loss and { step = self.step, value = metrics.val_loss }
   if self._metrics then self._metrics:add(line) end
   self._display:evaluation(line)
 end
@@ -262,7 +294,7 @@ end
 ---Saves the model alone, as checkpoints/model-step-N. A run cannot go on from that.
 ---@param how? luatrain.SaveOptions
 function Run:save_model(how)
-  self:_settle()
+  self:_read_metrics()
   if self._skipped > 0 then return self:save() end -- which says why it does not
   local path = self:path(("checkpoints/model-step-%d"):format(self.step))
   require("luatrain.pretrained").save(self._objects.model, self._objects.tokenizer, path, how)
@@ -283,17 +315,5 @@ function Run:finish(how)
   if dist.rank == 0 then folder.set_finished(self.folder, self.step) end
   log.note("finished at step %d; the results are in %s", self.step, self.folder)
 end
-
----@class luatrain.RunClass
----@field options luatrain.OptionGroup
----@field _methods table
----@overload fun(opt: table): luatrain.Run
-local class = setmetatable({ options = require("luatrain.run.options"), _methods = Run }, {
-  __call = function(_, opt)
-    local self = setmetatable({}, Run)
-    self:_open(opt)
-    return self
-  end,
-})
 
 return class

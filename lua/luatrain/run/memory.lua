@@ -2,10 +2,10 @@
 local batch = require("luatrain.data.batch")
 local core = require("luatrain._core")
 local dist = require("luatrain.dist")
-local errors = require("luatrain.errors")
-local format = require("luatrain.format")
-local fs = require("luatrain.fs")
-local precision = require("luatrain.precision")
+local errors = require("luatrain.util.errors")
+local format = require("luatrain.util.format")
+local fs = require("luatrain.io.fs")
+local precision = require("luatrain.tensor.precision")
 local sys = require("luatrain._sys")
 
 local memory = {}

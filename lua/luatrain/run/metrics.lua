@@ -1,6 +1,6 @@
----A run's figures, in metrics.jsonl and in TensorBoard's file. Only rank 0 has one of these.
-local fs = require("luatrain.fs")
-local json = require("luatrain.json")
+---A run's values, in metrics.jsonl and in TensorBoard's file. Only rank 0 has one of these.
+local fs = require("luatrain.io.fs")
+local json = require("luatrain.io.json")
 local sys = require("luatrain._sys")
 local tensorboard = require("luatrain.run.tensorboard")
 
@@ -12,25 +12,23 @@ local Metrics = {}
 Metrics.__index = Metrics
 
 ---@private
----@param visit fun(figures: table, line: string)
+---@param visit fun(values: table, line: string)
 function Metrics:each(visit)
   for line in (fs.kind(self.path) and fs.read(self.path) or ""):gmatch("([^\n]*)\n") do
-    local ok, figures = pcall(json.decode, line)
-    if ok and type(figures) == "table" and type(figures.step) == "number" then
-      visit(figures, line)
-    end
+    local ok, values = pcall(json.decode, line)
+    if ok and type(values) == "table" and type(values.step) == "number" then visit(values, line) end
   end
 end
 
 ---@private
----@param keeps fun(figures: table): boolean
+---@param keeps fun(values: table): boolean
 function Metrics:filter(keeps)
   local lines = {}
   self.evaluated = nil
-  self:each(function(figures, line)
-    if keeps(figures) then
+  self:each(function(values, line)
+    if keeps(values) then
       lines[#lines + 1], self.evaluated =
-        line .. "\n", figures.loss == nil and figures.step or self.evaluated
+        line .. "\n", values.loss == nil and values.step or self.evaluated
     end
   end)
   fs.write(self.path, table.concat(lines))
@@ -42,8 +40,8 @@ end
 ---@return luatrain.Metrics
 function Metrics.open(folder, step)
   local self = setmetatable({ path = fs.join(folder, "metrics.jsonl") }, Metrics)
-  self:filter(function(figures)
-    return step > 0 and figures.step <= step
+  self:filter(function(values)
+    return step > 0 and values.step <= step
   end)
   local files = 0 -- readers take the files in the order of their names
   for _, name in ipairs(fs.list(folder)) do
@@ -54,18 +52,18 @@ function Metrics.open(folder, step)
   return self
 end
 
----@param figures table<string, any> with `step`; an evaluation has no `loss`
-function Metrics:add(figures)
-  if figures.loss == nil then
-    if self.evaluated == figures.step then
+---@param values table<string, any> with `step`; an evaluation has no `loss`
+function Metrics:add(values)
+  if values.loss == nil then
+    if self.evaluated == values.step then
       self:filter(function(old)
-        return old.loss ~= nil or old.step ~= figures.step
+        return old.loss ~= nil or old.step ~= values.step
       end)
     end
-    self.evaluated = figures.step
+    self.evaluated = values.step
   end
-  fs.append(self.path, json.encode(figures) .. "\n")
-  fs.append(self.events, tensorboard.scalars(figures))
+  fs.append(self.path, json.encode(values) .. "\n")
+  fs.append(self.events, tensorboard.scalars(values))
 end
 
 function Metrics:sync()
@@ -76,9 +74,9 @@ end
 ---@return integer[] steps
 function Metrics:losses()
   local losses, steps = {}, {}
-  self:each(function(figures)
-    if type(figures.loss) == "number" then
-      losses[#losses + 1], steps[#steps + 1] = figures.loss, figures.step
+  self:each(function(values)
+    if type(values.loss) == "number" then
+      losses[#losses + 1], steps[#steps + 1] = values.loss, values.step
     end
   end)
   return losses, steps

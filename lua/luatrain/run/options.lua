@@ -67,7 +67,7 @@ local group = {
   recompute = { false, "recompute each block's activations in the backward pass" },
 }
 
-for name, entry in pairs(require("luatrain.machine").options) do
+for name, entry in pairs(require("luatrain.kernel.machine").options) do
   group[name] = group[name] or entry
 end
 

@@ -1,11 +1,11 @@
 ---Checks, before the first step, that the ranks make one job.
-local code = require("luatrain.run.code")
+local code = require("luatrain.io.code")
 local dist = require("luatrain.dist")
-local errors = require("luatrain.errors")
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
-local json = require("luatrain.json")
-local sorted_names = require("luatrain.options.schema").sorted_names
+local errors = require("luatrain.util.errors")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
+local json = require("luatrain.io.json")
+local sorted_names = require("luatrain.util.sorted_names")
 local sys = require("luatrain._sys")
 
 local ranks = {}
@@ -18,7 +18,7 @@ local VISIBLE_WITHIN = 5 -- seconds; a network file system may show a new file l
 function ranks.on_first(fn)
   local outcome = {}
   if dist.rank == 0 then
-    local ok, result = dist.patiently(xpcall, fn, require("luatrain.protect").handler)
+    local ok, result = dist.patiently(xpcall, fn, require("luatrain.util.protect").handler)
     if not ok and not errors.is_failure(result) then error(result, 0) end
     if dist.size == 1 then return ok and result or not ok and error(result, 0) or nil end
     outcome = ok and { text = json.encode({ result }) }

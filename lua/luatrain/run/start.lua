@@ -1,22 +1,23 @@
 ---How a run starts: which folder, which checkpoint, which options and which model.
-local changes = require("luatrain.live.changes")
-local checkpoints = require("luatrain.run.checkpoints")
-local code = require("luatrain.run.code")
+local changes = require("luatrain.run.changes")
+local checkpoints = require("luatrain.checkpoint")
+local code = require("luatrain.io.code")
 local core = require("luatrain._core")
 local dist = require("luatrain.dist")
-local errors = require("luatrain.errors")
+local errors = require("luatrain.util.errors")
 local folder = require("luatrain.run.folder")
-local format = require("luatrain.format")
-local fs = require("luatrain.fs")
-local host = require("luatrain.host")
+local format = require("luatrain.util.format")
+local fs = require("luatrain.io.fs")
+local host = require("luatrain.util.host")
 local inherit = require("luatrain.run.inherit")
-local json = require("luatrain.json")
-local log = require("luatrain.log")
-local machine = require("luatrain.machine")
+local json = require("luatrain.io.json")
+local log = require("luatrain.util.log")
+local machine = require("luatrain.kernel.machine")
 local options = require("luatrain.options")
-local random = require("luatrain.random")
+local random = require("luatrain.tensor.random")
 local ranks = require("luatrain.run.ranks")
-local sorted_names = require("luatrain.options.schema").sorted_names
+local run_files = require("luatrain.io.run_files")
+local sorted_names = require("luatrain.util.sorted_names")
 
 ---@class luatrain.RunStart
 ---@field opt table
@@ -52,7 +53,7 @@ function Start:find()
   if not (path and fs.kind(path)) then return { folder = path } end
   self._lock = folder.claim(path)
   if opt.resume_epoch then opt.resume_step = checkpoints.epoch_end(path, opt.resume_epoch) end
-  local checkpoint = checkpoints.newest_whole(path, opt.resume_step)
+  local checkpoint = run_files.newest_whole(path, opt.resume_step)
   if checkpoint and checkpoint.state.recipe ~= self._recipe then
     errors.user(
       "%s holds a run of %s, not of %s. Give another --output_dir.",
@@ -66,7 +67,7 @@ function Start:find()
     folder = path,
     checkpoint = checkpoint,
     live = changes.read(path),
-    finished = not goes_back and folder.finished(path) or nil,
+    finished = not goes_back and run_files.finished(path) or nil,
   }
 end
 
@@ -79,7 +80,7 @@ function Start:_open(opt)
     self._flags[name] = opt[name]
   end
   for name, option in pairs(options.declared(opt)) do
-    require("luatrain.run.trust").remember(option, opt[name])
+    require("luatrain.options.trust").remember(option, opt[name])
   end
   if self._flags.epochs and not self._flags.max_steps then opt.max_steps = nil end
   local found = ranks.on_first(function()
@@ -177,7 +178,7 @@ function Start:prepare_folder()
   local text = json.encode(resolved, { indent = true }) .. "\n"
   if not self._lock then
     self._lock = folder.claim(path)
-    if checkpoints.list(path)[1] then
+    if run_files.checkpoints(path)[1] then
       errors.user("another job has just used %s. Run the command again.", path)
     end
   end

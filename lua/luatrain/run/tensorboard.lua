@@ -1,6 +1,6 @@
 ---TensorBoard's event files: records of protocol buffers, each with checksums.
 local ffi = require("ffi")
-local sorted_names = require("luatrain.options.schema").sorted_names
+local sorted_names = require("luatrain.util.sorted_names")
 
 local tensorboard = {}
 
@@ -59,16 +59,16 @@ function tensorboard.start(step)
   return event(0, field(3, "brain.Event:2")) .. event(step, field(7, "\8\1"))
 end
 
----@param figures table<string, any> with `step`
+---@param metrics table<string, any> with `step`
 ---@return string
-function tensorboard.scalars(figures)
+function tensorboard.scalars(metrics)
   local values = {}
-  for _, name in ipairs(sorted_names(figures)) do
-    if name ~= "step" and type(figures[name]) == "number" then
-      values[#values + 1] = field(1, field(1, name) .. "\21" .. bytes_of("float", figures[name]))
+  for _, name in ipairs(sorted_names(metrics)) do
+    if name ~= "step" and type(metrics[name]) == "number" then
+      values[#values + 1] = field(1, field(1, name) .. "\21" .. bytes_of("float", metrics[name]))
     end
   end
-  return event(figures.step, field(5, table.concat(values)))
+  return event(metrics.step, field(5, table.concat(values)))
 end
 
 return tensorboard

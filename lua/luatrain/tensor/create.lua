@@ -1,6 +1,6 @@
 ---Makes tensors. A shape is a list, or plain numbers: `zeros({ 2, 3 }, "i32")` or `zeros(2, 3)`.
 local core = require("luatrain._core")
-local random = require("luatrain.random")
+local random = require("luatrain.tensor.random")
 
 local create = {}
 

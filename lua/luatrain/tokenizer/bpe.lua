@@ -1,8 +1,8 @@
 ---Byte-level BPE, as tokenizer.json describes it.
-local errors = require("luatrain.errors")
-local json = require("luatrain.json")
+local errors = require("luatrain.util.errors")
+local json = require("luatrain.io.json")
 local native = require("luatrain._io")
-local utf8 = require("luatrain.utf8")
+local utf8 = require("luatrain.util.utf8")
 
 local bpe = {}
 

@@ -1,8 +1,8 @@
 ---One token a character. In tokenizer.json it is a BPE model with no merges and no pre-tokenizer.
 local bpe = require("luatrain.tokenizer.bpe")
-local errors = require("luatrain.errors")
+local errors = require("luatrain.util.errors")
 local ffi = require("ffi")
-local json = require("luatrain.json")
+local json = require("luatrain.io.json")
 
 local char = {}
 

@@ -1,10 +1,10 @@
 ---Turns text into token ids, which count from 0, and back. A vocabulary does the main work, and
 ---this class adds the tokens that are matched as whole strings.
-local cache = require("luatrain.cache")
+local cache = require("luatrain.io.cache")
 local core = require("luatrain._core")
-local errors = require("luatrain.errors")
+local errors = require("luatrain.util.errors")
 local ffi = require("ffi")
-local utf8 = require("luatrain.utf8")
+local utf8 = require("luatrain.util.utf8")
 
 ---@class luatrain.Vocabulary
 ---@field kind "byte"|"char"|"bpe"|"sentencepiece"
@@ -275,12 +275,6 @@ function Tokenizer:_fingerprint()
     end
   end
   return cache.key({ self._vocabulary.identity, added, self.eos or -1, self.bos or -1 })
-end
-
----Writes the files from which luatrain and `transformers` load it.
----@param folder string
-function Tokenizer:save(folder)
-  require("luatrain.tokenizer.files").save(self, folder)
 end
 
 ---@return string

@@ -1,10 +1,11 @@
 ---A tokenizer from its files in Hugging Face's layout, and back.
+---@class luatrain.Tokenizer
 local Tokenizer = require("luatrain.tokenizer.class")
 local bpe = require("luatrain.tokenizer.bpe")
 local char = require("luatrain.tokenizer.char")
-local errors = require("luatrain.errors")
-local fs = require("luatrain.fs")
-local json = require("luatrain.json")
+local errors = require("luatrain.util.errors")
+local fs = require("luatrain.io.fs")
+local json = require("luatrain.io.json")
 local sentencepiece = require("luatrain.tokenizer.sentencepiece")
 
 local files = {}
@@ -186,15 +187,15 @@ local function write_new_tokens(tokenizer, texts)
   texts["tokenizer_config.json"] = json.encode(config, { indent = true })
 end
 
----@param tokenizer luatrain.Tokenizer
+---Writes the files from which luatrain and `transformers` load it.
 ---@param folder string
-function files.save(tokenizer, folder)
-  if tokenizer._new[1] then
-    write_new_tokens(tokenizer, tokenizer._files)
-    tokenizer._new = {}
+function Tokenizer:save(folder)
+  if self._new[1] then
+    write_new_tokens(self, self._files)
+    self._new = {}
   end
   fs.mkdirs(folder)
-  for name, text in pairs(tokenizer._files) do
+  for name, text in pairs(self._files) do
     fs.write(fs.join(folder, name), text)
   end
 end

@@ -1,9 +1,9 @@
 ---Loads and trains tokenizers.
 local bpe = require("luatrain.tokenizer.bpe")
-local errors = require("luatrain.errors")
+local errors = require("luatrain.util.errors")
 local files = require("luatrain.tokenizer.files")
-local fs = require("luatrain.fs")
-local json = require("luatrain.json")
+local fs = require("luatrain.io.fs")
+local json = require("luatrain.io.json")
 
 local tokenizer = {}
 
@@ -52,7 +52,7 @@ function tokenizer.load(name)
     errors.user("a %s tokenizer is made from a text. Load the model folder that holds it.", name)
   end
   local texts = fs.kind(name) == "file" and from_file(name)
-    or files.gather((require("luatrain.pretrained.locate")(name, "tokenizer")))
+    or files.gather((require("luatrain.io.locate")(name, "tokenizer")))
   return files.load(texts, name)
     or errors.user("%s has no tokenizer.json, vocab.json with merges.txt, or spiece.model", name)
 end

@@ -1,6 +1,6 @@
 ---SentencePiece models, through the library.
 local core = require("luatrain._core")
-local errors = require("luatrain.errors")
+local errors = require("luatrain.util.errors")
 local native = require("luatrain._io")
 
 local sentencepiece = {}

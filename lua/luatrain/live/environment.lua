@@ -1,0 +1,117 @@
+---Where the REPL's names live: among a function's variables, then the globals, then its own tools.
+local host = require("luatrain.util.host")
+
+local environment = {}
+
+local TOOLS = { help = true, histogram = true, plot = true, reload = true }
+
+---@return integer depth of the caller's stack
+local function stack_depth()
+  local depth = 2
+  while debug.getinfo(depth + 1, "l") do
+    depth = depth + 1
+  end
+  return depth - 1
+end
+
+---@alias luatrain.Place { get: (fun(): any), set: fun(value: any) }
+
+---@param places table<string, luatrain.Place>
+---@param tools? table<string, any> beside the usual ones
+---@return table
+local function new(places, tools)
+  local lt, names = require("luatrain"), {}
+  rawset(_G, "lt", rawget(_G, "lt") or lt)
+  for _, holder in ipairs({ TOOLS, places, tools }) do
+    for name in pairs(holder) do
+      names[name] = true
+    end
+  end
+  return setmetatable({}, {
+    names = names,
+    fallback = _G,
+    __index = function(_, name)
+      if places[name] then return places[name].get() end
+      if _G[name] ~= nil then return _G[name] end
+      return tools and tools[name] or TOOLS[name] and lt[name] or nil
+    end,
+    __newindex = function(_, name, value)
+      if places[name] then return places[name].set(value) end
+      _G[name] = value
+    end,
+  })
+end
+
+---@param level integer of a function, as the caller would give it to debug.getinfo
+---@return table<string, luatrain.Place> places its variables, valid while it runs
+function environment.places(level)
+  local height, fn = stack_depth() - (level + 1), debug.getinfo(level + 1, "f").func
+  local places = {}
+  for i = 1, math.huge do
+    local name = debug.getupvalue(fn, i)
+    if not name then break end
+    places[name] = {
+      get = function()
+        return (select(2, debug.getupvalue(fn, i)))
+      end,
+      set = function(value)
+        debug.setupvalue(fn, i, value)
+      end,
+    }
+  end
+  for i = 1, math.huge do
+    local name = debug.getlocal(level + 1, i)
+    if not name then break end
+    places[name] = not name:find("^%(")
+        and {
+          get = function()
+            return (select(2, debug.getlocal(stack_depth() - height, i)))
+          end,
+          set = function(value)
+            debug.setlocal(stack_depth() - height, i, value)
+          end,
+        }
+      or nil
+  end
+  return places
+end
+
+---@return table<string, luatrain.Place> places of the user's running functions; the innermost win
+local function users_places()
+  local places = {}
+  for level = stack_depth(), 2, -1 do
+    if host.is_users_code(debug.getinfo(level, "Sl")) then
+      for name, place in pairs(environment.places(level)) do
+        places[name] = place
+      end
+    end
+  end
+  return places
+end
+
+---The variables of the user's running functions. Assigning to one changes it for its function too.
+---@param tools? table<string, any>
+---@return table
+function environment.here(tools)
+  return new(users_places(), tools)
+end
+
+---The same with copies, which outlive those functions.
+---@return table
+function environment.snapshot()
+  local places = users_places()
+  for name, place in pairs(places) do
+    local value = place.get()
+    places[name] = {
+      get = function()
+        return value
+      end,
+      set = function(other)
+        value = other
+      end,
+    }
+  end
+  return new(places)
+end
+
+return environment

@@ -1,0 +1,72 @@
+---Compiles and runs one entry of the REPL.
+local core = require("luatrain._core")
+local faults = require("luatrain.live.faults")
+local show = require("luatrain.live.show")
+
+local line = {}
+
+---Hands a chunk's own `local` variables on to later lines.
+---@param environment table
+local function export_locals(environment)
+  for i = 2, math.huge do
+    local name, value = debug.getlocal(2, i)
+    if not name then return end
+    if not name:find("^%(") then environment[name] = value end
+  end
+end
+
+---@param text string
+---@return function? chunk
+---@return string? problem nil if the text is only unfinished
+function line.compile(text)
+  local chunk = load("return " .. text, "=repl", "t")
+  if chunk then return chunk end
+  local problem
+  chunk, problem = load(text, "=repl", "t")
+  if chunk then
+    return load("local _export = ...; " .. text .. "\n;_export()", "=repl", "t") or chunk
+  end
+  local _, as_expression = load("return " .. text, "=repl", "t")
+  local unfinished = tostring(problem):find("'<eof>'$") or tostring(as_expression):find("'<eof>'$")
+  return nil, not unfinished and problem or nil
+end
+
+---@param ... any
+---@return string? text nil if there are none
+local function show_all(...)
+  local texts = {}
+  for i = 1, select("#", ...) do
+    texts[i] = show((select(i, ...)))
+  end
+  return texts[1] and table.concat(texts, "\t")
+end
+
+---@param text string
+---@param environment table
+---@param arm fun(on: boolean) lets the user interrupt
+---@return boolean ok
+---@return string? text the results, or the error
+function line.run(text, environment, arm)
+  local chunk, problem = line.compile(text)
+  if not chunk then return false, problem or "the code is unfinished" end
+  local mark, compiling = core.scope_open(), jit.status()
+  setfenv(chunk, environment)
+  jit.off() -- compiled loops would not notice an interruption
+  jit.flush()
+  local ok, result = xpcall(function()
+    arm(true)
+    local shown = show_all(chunk(function()
+      return export_locals(environment)
+    end))
+    arm(false)
+    return shown
+  end, faults.note)
+  arm(false)
+  if compiling then jit.on() end
+  core.scope_keep(mark)
+  if ok then return true, result end
+  local explained = faults.explain(result):gsub("(\n  repl:%d+: in the main chunk).*", "%1")
+  return false, (explained:gsub("\nstack traceback:\n  repl:%d+: in the main chunk$", ""))
+end
+
+return line

@@ -1,0 +1,6 @@
+---`lt.dist`: the job's ranks, and `parallel`, which spreads a model over them.
+local dist = require("luatrain.dist")
+
+dist.parallel = require("luatrain.parallel")
+
+return dist

@@ -1,0 +1,122 @@
+---Spreads a model's training over the ranks. The model's own Lua stays as it is.
+local Layout = require("luatrain.parallel.layout")
+local Sharded = require("luatrain.parallel.sharded")
+local core = require("luatrain._core")
+local dist = require("luatrain.dist")
+local errors = require("luatrain.util.errors")
+local recompute = require("luatrain.autograd.recompute")
+
+---@class luatrain.ParallelOptions
+---@field fsdp? boolean shard weights, gradients and optimizer state
+---@field shard_optimizer? boolean shard the optimizer's state alone
+---@field recompute? boolean keep only each block's input for the backward pass
+---@field lora? integer train only adapters of this rank
+---@field lora_alpha? number
+---@field lora_targets? string
+---@field freeze? string a Lua pattern: parameters whose names match are not trained
+
+---A block is a module in a list, such as a transformer's layer.
+---@param model luatrain.Module
+---@return luatrain.Module[] blocks in the order of their making
+local function find_blocks(model)
+  local blocks, order = {}, {}
+  model:_walk(function(value, _, listed)
+    local first = listed and not core.is_tensor(value) and value:parameters()[1]
+    if not first then return false end
+    blocks[#blocks + 1], order[value] = value, core.info(first).serial * 2 ^ 20 + #blocks
+    return true
+  end)
+  table.sort(blocks, function(a, b)
+    return order[a] < order[b]
+  end)
+  return blocks
+end
+
+---@param model luatrain.Module
+---@param blocks luatrain.Module[]
+---@return table<integer, Tensor[]> owned for each block; at 0, the rest and the shared ones
+local function assign_owners(model, blocks)
+  local owner, owned = {}, { [0] = {} }
+  for i, block in ipairs(blocks) do
+    owned[i] = {}
+    for _, tensor in ipairs((block:parameters())) do
+      owner[tensor] = owner[tensor] and 0 or i
+    end
+  end
+  model:_walk(function(value, _, listed)
+    if core.is_tensor(value) then owner[value] = 0 end
+    return listed
+  end)
+  for _, tensor in ipairs((model:parameters())) do
+    table.insert(owned[owner[tensor] or 0], tensor)
+  end
+  return owned
+end
+
+---@param model luatrain.Module
+---@param pattern string
+local function freeze(model, pattern)
+  local valid, problem = pcall(model.parameters, model, pattern)
+  if not valid then
+    errors.user("--freeze %s is not a Lua pattern: %s", pattern, tostring(problem):match("[^:]*$"))
+  end
+  local _, names = model:parameters()
+  local count = model:freeze(pattern)
+  if count == 0 or count == #names then
+    local format = "--freeze %s matches %s parameter. It is a Lua pattern for names such as %s."
+    errors.user(format, pattern, count == 0 and "no" or "every", names[math.ceil(#names / 2)])
+  end
+end
+
+---Call it after the last change to the model, and before making the optimizer.
+---@generic T: luatrain.Module
+---@param model T
+---@param options? luatrain.ParallelOptions
+---@return T model
+local function parallel(model, options)
+  options = options or {}
+  local module = model --[[@as luatrain.Module]]
+  for _, tensor in ipairs((module:parameters())) do
+    if core.info(tensor).unit then
+      error("parallel: call it once, and before making the optimizer", 0)
+    end
+  end
+  module:_name_parts()
+  local head = module.head and core.info((module:head()))
+  if head then head.is_table = true end
+  if options.lora then
+    require("luatrain.nn.lora").prepare(module, options --[[@as any]])
+  end
+  if options.freeze then freeze(module, options.freeze) end
+  local sharded = options.fsdp and dist.size > 1 and Sharded.new(dist)
+  local layout = sharded
+    or Layout.new(dist, options.shard_optimizer and dist.size > 1 and "optimizer" or nil)
+  local blocks, units = find_blocks(module), {}
+  local owned = assign_owners(module, blocks)
+  local root_units = layout:add(owned[0])
+  layout.root = root_units[1]
+  module._around = sharded
+      and function(...)
+        for _, unit in ipairs(root_units) do -- now, as ranks may use different parts of it
+          unit:gather()
+        end
+        return module.forward(...)
+      end
+    or nil
+  for i, block in ipairs(blocks) do
+    units[i] = layout:add(owned[i])
+    local function forward(...)
+      if options.recompute then return recompute(block.forward, ...) end
+      return block.forward(...)
+    end
+    block._around = sharded
+        and function(...)
+          return sharded:run_block(units, i, forward, ...)
+        end
+      or forward
+  end
+  module._layout = layout
+  return model
+end
+
+return parallel

@@ -1,0 +1,140 @@
+---Where a model's weights and gradients lie, and how gradients are summed over the ranks.
+---This class keeps whole weights on every rank; luatrain.parallel.sharded keeps only a part.
+local Unit = require("luatrain.parallel.unit")
+local core = require("luatrain._core")
+
+---@class luatrain.Layout
+---@field group luatrain.Group
+---@field shard? "optimizer"|"all"
+---@field units luatrain.Unit[]
+---@field root? luatrain.Unit holds what is in no block
+---@field buckets luatrain.Unit[] the trained ones, in the order in which they travel
+---@field sent luatrain.Transfer[] for the first so many buckets
+---@field finished boolean whether the gradients are summed
+---@field spent boolean whether an optimizer has used them
+---@field non_finite Tensor 0, or NaN if one of this step's losses was not finite
+local Layout = { new_unit = Unit.new }
+Layout.__index = Layout
+
+---@param group luatrain.Group
+---@param shard? "optimizer"|"all"
+---@param class? table
+---@return luatrain.Layout
+function Layout.new(group, shard, class)
+  local self = { group = group, shard = shard, units = {}, buckets = {}, sent = {} }
+  self.non_finite = core.keep(core.map("copy", core.empty({}, "f32"), 0))
+  return setmetatable(self, class or Layout)
+end
+
+---Lays parameters out together. Those added later travel earlier, as the backward pass ends them.
+---@param parameters Tensor[]
+---@return luatrain.Unit[] units one for the trained ones, and one for the frozen
+function Layout:add(parameters)
+  local kinds, units = { {}, {} }, {}
+  for _, tensor in ipairs(parameters) do
+    table.insert(kinds[core.info(tensor).tracked and 1 or 2], tensor)
+  end
+  for _, list in ipairs(kinds) do
+    local unit = list[1] and self.new_unit(self, list)
+    if unit then
+      table.insert(units, unit)
+      table.insert(self.units, unit)
+      if unit.trained then table.insert(self.buckets, 1, unit) end
+    end
+  end
+  return units
+end
+
+---@private
+function Layout:send_next()
+  local unit, start = self.buckets[#self.sent + 1], self.group.start
+  unit:complete_grads()
+  self.sent[#self.sent + 1] = self.shard and start.reduce_scatter(unit.own_grads, unit.grads)
+    or start.all_reduce(unit.grads)
+end
+
+---Sends the next buckets, as far as nothing more will be added to them.
+---@param uses table<luatrain.Unit, integer>
+function Layout:send_finished(uses)
+  if self.group.size == 1 then return end
+  while #self.sent < #self.buckets and (uses[self.buckets[#self.sent + 1]] or 0) == 0 do
+    self:send_next()
+  end
+end
+
+---Waits for the buckets that were sent. A rank then keeps only what it alone will add to the next
+---sum, in case another backward pass follows.
+function Layout:begin_backward()
+  if self.spent then self:renew() end
+  for i, transfer in ipairs(self.sent) do
+    transfer:wait()
+    local unit = self.buckets[i]
+    local own = (self.shard or self.group.rank == 0) and unit.own or 0
+    unit:zero_grads(0, unit.first)
+    unit:zero_grads(unit.first + own, unit.count)
+  end
+  self.sent, self.finished = {}, false
+end
+
+---@param sync boolean
+function Layout:end_backward(sync)
+  if sync then self:send_finished({}) end
+end
+
+---@param loss Tensor
+function Layout:note_loss(loss)
+  core.map("add", self.non_finite, self.non_finite, core.map("mul", nil, core.reshape(loss, {}), 0))
+end
+
+---Makes each unit's `own_grads` the sum over all ranks.
+function Layout:finish()
+  if self.finished then return end
+  self:send_finished({})
+  for i, unit in ipairs(self.buckets) do
+    if self.sent[i] then
+      self.sent[i]:wait()
+    else
+      unit:complete_grads()
+    end
+  end
+  self.finished = true
+end
+
+---Called before an optimizer changes each unit's `own_weights`.
+function Layout:begin_update()
+  for _, unit in ipairs(self.buckets) do
+    unit:give_values()
+    unit:release()
+  end
+end
+
+---Called afterwards. The gradients stay readable until the next pass.
+function Layout:end_update()
+  for _, unit in ipairs(self.buckets) do
+    if self.shard == "optimizer" then self.group.all_gather(unit.weights, unit.own_weights) end
+    unit:mark("spent", true)
+  end
+  self.spent = true
+end
+
+---Puts every rank in one state, after code that may have failed on some of them.
+function Layout.recover(_) end
+
+---Forgets the gradients. The blocks' memory serves the next pass's activations, and comes back a block at
+---a time as the backward pass frees those.
+function Layout:renew()
+  for _, transfer in ipairs(self.sent) do
+    transfer:wait()
+  end
+  for _, unit in ipairs(self.buckets) do
+    unit:mark("spent", false)
+    unit:mark("written", false)
+    unit.has_own_grads = false
+    local stays = self.shard == "all" or unit == self.root -- the loss needs the head's at once
+    if not (stays or core.is_lazy(unit.grads)) then core.drop(unit.grads) end
+  end
+  core.map("copy", self.non_finite, 0)
+  self.sent, self.finished, self.spent = {}, false, false
+end
+
+return Layout

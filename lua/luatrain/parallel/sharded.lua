@@ -1,0 +1,129 @@
+---Full sharding: a rank keeps its part of each unit, and a block is whole only while it runs.
+local Layout = require("luatrain.parallel.layout")
+local ShardedUnit = require("luatrain.parallel.sharded_unit")
+local autograd = require("luatrain.autograd")
+local core = require("luatrain._core")
+local exact = require("luatrain.parallel.exact")
+
+---@class luatrain.ShardedLayout: luatrain.Layout
+---@field units luatrain.ShardedUnit[]
+---@field private pending? { unit: luatrain.Unit, part: Tensor, transfer: luatrain.Transfer }
+local Sharded = setmetatable({ new_unit = ShardedUnit.new }, Layout)
+Sharded.__index = Sharded
+
+---@param group luatrain.Group
+---@return luatrain.ShardedLayout
+function Sharded.new(group)
+  autograd.prefetching = true
+  return Layout.new(group, "all", Sharded) --[[@as luatrain.ShardedLayout]]
+end
+
+---@private
+function Sharded:finish_scatter()
+  local pending = self.pending
+  if not pending then return end
+  self.pending = nil
+  pending.transfer:wait()
+  local unit = pending.unit
+  if unit.has_own_grads then core.map("add", unit.own_grads, unit.own_grads, pending.part) end
+  core.release(pending.part)
+  core.drop(unit.grads)
+  unit.has_own_grads = true
+end
+
+---Starts to add a unit's gradients to their owners', while the next block is worked on.
+---@private
+---@param unit luatrain.Unit
+function Sharded:scatter(unit)
+  self:finish_scatter()
+  unit:complete_grads()
+  unit:mark("written", false)
+  if core.is_lazy(unit.own_grads) then core.refill(unit.own_grads) end
+  local part = unit.has_own_grads and core.empty({ unit.own }, "f32") or core.alias(unit.own_grads)
+  local transfer = self.group.start.reduce_scatter(core.keep(part), unit.grads)
+  self.pending = { unit = unit, part = part, transfer = transfer }
+end
+
+---@param units luatrain.ShardedUnit[]?
+---@param action "prefetch"|"await"|"release"
+local function each(units, action)
+  for _, unit in ipairs(units or {}) do
+    unit[action](unit)
+  end
+end
+
+---@param units luatrain.ShardedUnit[]
+---@param following luatrain.ShardedUnit[]?
+local function enter(units, following)
+  exact.ask() -- for a block that this one runs within
+  each(units, "prefetch")
+  each(units, "await")
+  each(following, "prefetch")
+  exact.begin(units)
+end
+
+---@param units luatrain.ShardedUnit[]
+---@return any ...
+local function leave(units, ...)
+  exact.finish(units)
+  each(units, "release")
+  return ...
+end
+
+---Runs one block with its weights present, now and again in the backward pass.
+---@param blocks luatrain.ShardedUnit[][] the units of each block
+---@param index integer
+---@param fn function
+---@return any ...
+function Sharded:run_block(blocks, index, fn, ...)
+  local units, region = blocks[index], {}
+  function region.enter()
+    if self.pending and self.pending.unit == units[1] then self:finish_scatter() end -- it ran twice in a row
+    enter(units, blocks[index - 1])
+  end
+  function region.leave()
+    leave(units)
+    if units[1] and units[1].trained then self:scatter(units[1]) end
+  end
+  enter(units, blocks[index + 1])
+  return leave(units, autograd.within(region, fn, ...))
+end
+
+function Sharded.send_finished() end
+
+function Sharded:begin_backward()
+  if self.spent then self:renew() end
+  self.finished = false
+end
+
+---Every batch sends the root's gradients, which the ranks may have used differently.
+function Sharded:end_backward()
+  self:finish_scatter()
+  for _, unit in ipairs(self.buckets) do
+    if unit == self.root or not core.is_lazy(unit.grads) then self:scatter(unit) end
+  end
+  self:finish_scatter()
+end
+
+function Sharded:recover()
+  self:finish_scatter()
+  for _, unit in ipairs(self.units) do
+    unit:release()
+    unit.exact_runs = 0
+    if not core.is_lazy(unit.grads) then core.drop(unit.grads) end
+    unit:mark("written", false)
+  end
+end
+
+function Sharded:finish()
+  for _, unit in ipairs(self.buckets) do
+    if not unit.has_own_grads then
+      if core.is_lazy(unit.own_grads) then core.refill(unit.own_grads) end
+      core.map("copy", unit.own_grads, 0)
+      unit.has_own_grads = true
+    end
+  end
+  self.finished = true
+end
+
+return Sharded

@@ -1,0 +1,70 @@
+---Scores an encoder-decoder's translations.
+local evaluate = require("luatrain.tasks.evaluate")
+local generate_shared = require("luatrain.generate.shared")
+local scores = require("luatrain.tasks.scores")
+
+local translation = { bleu = scores.bleu, chrf = scores.chrf }
+
+---@class luatrain.TranslationOptions: luatrain.EvaluateOptions
+---@field beams? integer
+---@field max_tokens? integer by default, twice the longest source and 10 more
+
+---@alias luatrain.Translated { source: string, target: string, output: string }
+
+---Every rank must call it.
+---@param model luatrain.LanguageModel
+---@param tokenizer luatrain.Tokenizer
+---@param pairs luatrain.Dataset from lt.data.load
+---@param options luatrain.TranslationOptions
+---@return table<string, number> metrics `val_loss`, `bleu` and `chrf`
+---@return luatrain.Translated[] translations
+function translation.evaluate(model, tokenizer, pairs, options)
+  local metrics, texts = evaluate(model, pairs, options), pairs.texts()
+  local count = math.min(pairs.size, (options.limit or 0) > 0 and options.limit or math.huge)
+  local sources, chosen, longest = {}, {}, 0
+  for i = 1, count do
+    local index = math.floor((i - 1) * (pairs.size / count)) + 1
+    sources[i], chosen[i] = pairs:sample(index).source, texts[index]
+    longest = math.max(longest, #sources[i])
+  end
+  local settings = {
+    beams = options.beams,
+    max_tokens = options.max_tokens or (2 * longest + 10),
+    stop_ids = { tokenizer.eos },
+  }
+  local outputs, references = {}, {}
+  for i, ids in
+    ipairs(generate_shared(model, count, function(i)
+      return sources[i]
+    end, settings, math.max(options.batch_size, 32)))
+  do
+    outputs[i], references[i] = tokenizer:decode(ids), chosen[i].target
+    chosen[i] = { source = chosen[i].source, target = references[i], output = outputs[i] }
+  end
+  metrics.bleu, metrics.chrf = scores.bleu(outputs, references), scores.chrf(outputs, references)
+  return metrics, chosen
+end
+
+---A few translations and the scores, as text.
+---@param metrics table<string, number>
+---@param translations luatrain.Translated[]
+---@return string
+function translation.report(metrics, translations)
+  local lines, shown = {}, math.min(5, #translations)
+  for i = 0, shown - 1 do
+    local pair = translations[math.floor(i * #translations / shown) + 1]
+    lines[#lines + 1] = ("source:    %s\nreference: %s\noutput:    %s\n"):format(
+      pair.source,
+      pair.target,
+      pair.output
+    )
+  end
+  lines[#lines + 1] = ("BLEU %.1f, chrF %.1f on %d pairs"):format(
+    metrics.bleu,
+    metrics.chrf,
+    #translations
+  )
+  return table.concat(lines, "\n")
+end
+
+return translation
