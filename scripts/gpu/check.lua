@@ -14,7 +14,7 @@ local sys = require("luatrain._sys")
 local training = require("scripts.gpu.training")
 
 local SECONDS = 440 -- the rest of the 8 minutes is for starting and for killing what hangs
-local EMULATED_SPECS_LIMIT = 330
+local EMULATOR_SLOWNESS = 2.5 -- multiplies the limits of the parts that do not wait for PyTorch
 
 local given = lt.options({
   report = { "gpu-report.txt", "the file to write" },
@@ -97,8 +97,8 @@ sys.catch_signals(true)
 check:say("gpu-check of luatrain %s, %s", host.version, os.date("!%F %T UTC"))
 
 local first = check:run({ FIRST }, ending)[1]
-if check.emulated then PARTS[2].limit = EMULATED_SPECS_LIMIT * given.seconds / SECONDS end
 for _, own in ipairs(PARTS) do
+  if check.emulated and not own.prepare then own.limit = own.limit * EMULATOR_SLOWNESS end
   if own.prepare and opt.chosen[own.name] then own.prepare(check) end
 end
 local outcomes = check:run(PARTS, ending)
