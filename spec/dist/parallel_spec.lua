@@ -45,4 +45,28 @@ describe("a step, however it is split", function()
     local result = training.run(nil, { host.root .. "/spec/dist/odd_models.lua" }, { ranks = 2 })
     assert.equal("plain\nshard_optimizer\nfsdp\n", result.stdout)
   end)
+
+  it("trains a second module as on one rank, and refuses one that was never laid out", function()
+    assert.equal(
+      "recompute\nshard_optimizer\nfsdp\nused by one rank\nnever laid out\nper rank\n",
+      training.run(nil, { host.root .. "/spec/dist/two_modules.lua" }, { ranks = 2 }).stdout
+    )
+  end)
+end)
+
+describe("a pass on two ranks", function()
+  local function events(...)
+    return training.run(nil, { host.root .. "/spec/dist/timing.lua", ... }, { ranks = 2 }).stdout
+  end
+
+  it("sends each block's gradients before the next block's are made", function()
+    assert.equal("f1 f2 f3 f4 b4 send b3 send b2 send b1 send end\n", events())
+  end)
+
+  it("holds only the running block and the next one under --fsdp", function()
+    assert.equal(
+      "f1(12) f2(23) f3(34) f4(4) b4(34) send b3(23) send b2(12) send b1(1) send end()\n",
+      events("fsdp")
+    )
+  end)
 end)

@@ -22,25 +22,44 @@ end
 
 ---@param last luatrain.Context
 ---@return luatrain.Context[] tape newest first
----@return table<luatrain.Unit, integer> uses how often each unit's parameters are arguments
----@return luatrain.Layout[] layouts those units' models, in the order met
+---@return table<luatrain.Info, integer> uses how often each leaf with a listener is an argument
 local function trace(last)
-  local tape, seen, uses, layouts = { last }, { [last] = true }, {}, {}
+  local tape, seen, uses = { last }, { [last] = true }, {}
   for _, node in ipairs(tape) do
     if node._done then
       error("backward: this tensor's ops have been through backward() already. Redo them.", 0)
     end
     for _, info in ipairs(node._inputs) do
-      local source = info and (info.node or info.unit and info.unit.layout)
-      if info and source and not seen[source] then
-        seen[source] = true
-        table.insert(info.node and tape or layouts, source)
+      if info and info.node and not seen[info.node] then
+        seen[info.node], tape[#tape + 1] = true, info.node
       end
-      if info and info.unit then uses[info.unit] = (uses[info.unit] or 0) + 1 end
+      if info and info.listener then uses[info] = (uses[info] or 0) + 1 end
     end
   end
   table.sort(tape, later)
-  return tape, uses, layouts
+  return tape, uses
+end
+
+---Tells each listener which of its leaves the pass will reach.
+---@param uses table<luatrain.Info, integer>
+---@param options luatrain.BackwardOptions
+---@return luatrain.BackwardListener[] listeners
+local function announce(uses, options)
+  local listeners, leaves = {}, {}
+  for info in pairs(uses) do
+    local listener = info.listener --[[@as luatrain.BackwardListener]]
+    if not leaves[listener] then
+      listeners[#listeners + 1], leaves[listener] = listener, {}
+    end
+    table.insert(leaves[listener], info)
+  end
+  table.sort(listeners, function(a, b)
+    return a.order < b.order
+  end)
+  for _, listener in ipairs(listeners) do
+    listener:begin_backward(leaves[listener], options)
+  end
+  return listeners
 end
 
 ---@param shape integer[]
@@ -165,36 +184,30 @@ local function move(from, to)
   if to.enter then to.enter() end
 end
 
----@param info luatrain.Info
----@param seed Tensor the gradient of that tensor
----@param sync boolean whether finished gradients may set off for the other ranks
----@return luatrain.Layout[] layouts those whose parameters it reached
-local function backward(info, seed, sync)
-  local pending = {}
+---@param tensor Tensor
+---@param seed Tensor its gradient
+---@param options luatrain.BackwardOptions
+local function backward(tensor, seed, options)
+  local info, pending = core.info(tensor), {}
   deliver(pending, info, sum_to(seed, info.shape, "backward"))
-  if not info.node then return {} end
-  local tape, uses, layouts = trace(info.node)
-  for _, layout in ipairs(layouts) do
-    layout:begin_backward()
-  end
-  local region
+  if not info.node then return end
+  local tape, uses = trace(info.node)
+  local listeners, region = announce(uses, options), nil
   for _, node in ipairs(tape) do
     move(region, node._region)
     region = node._region
     run_node(node, pending)
     for _, input in ipairs(node._inputs) do
-      local unit = input and input.unit
-      if unit then
-        uses[unit] = uses[unit] - 1
-        if sync and uses[unit] == 0 then unit.layout:send_finished(uses) end
+      if input and uses[input] then
+        uses[input] = uses[input] - 1
+        if uses[input] == 0 then input.listener:finish_leaf(input) end
       end
     end
   end
   move(region, nil)
-  for _, layout in ipairs(layouts) do
-    layout:end_backward(sync)
+  for _, listener in ipairs(listeners) do
+    listener:end_backward(not options.grad and tensor or nil)
   end
-  return layouts
 end
 
 return backward

@@ -41,8 +41,8 @@ function Context:save(...)
         saved[i] = core.keep(core.alias(value))
       elseif core.is_lazy(value) then
         local info = core.info(value)
-        -- Getting its values later would count as a change, unless they are here in bf16.
-        if not (info.unit and info.unit:is_rounded_only()) then info.fill(value) end
+        -- Getting its values later would count as a change.
+        if not (info.is_usable and info.is_usable()) then info.fill(value) end
       end
       versions[i] = core.version(value)
     end

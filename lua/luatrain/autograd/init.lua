@@ -3,6 +3,7 @@ local Context = require("luatrain.autograd.context")
 local backward = require("luatrain.autograd.backward")
 local core = require("luatrain._core")
 local protect = require("luatrain.util.protect")
+local settings = require("luatrain.util.settings")
 
 local autograd = {}
 
@@ -83,23 +84,16 @@ local function tracked_inputs(...)
   local inputs, any = { ... }, false
   for i = 1, select("#", ...) do
     local info = core.info(inputs[i])
-    if info and info.spent then info.unit.layout:renew() end
+    if info and info.before_record then info.before_record() end
     inputs[i] = info and info.tracked and info or false
     any = any or inputs[i]
   end
   return any and inputs or nil
 end
 
----Whether a parameter's memory may be there before its values are, as under full sharding.
-autograd.prefetching = false
-
-local function await_parameters(...)
-  for i = 1, select("#", ...) do
-    local info = core.info((select(i, ...)))
-    local unit = info and info.unit --[[@as luatrain.ShardedUnit?]]
-    if unit and unit.gathering then unit:await() end
-  end
-end
+---Sees the arguments of each op before it runs, recorded or not.
+---@type fun(...: any)?
+autograd.before_op = nil
 
 ---@param node luatrain.Context
 ---@return any ... the outputs, tied to the node
@@ -138,6 +132,8 @@ autograd.observer = nil
 ---@type table<function, luatrain.Op>
 autograd.ops = setmetatable({}, { __mode = "k" })
 
+local check_rules = settings.checker("op", "forward backward")
+
 ---Makes a differentiable function from its two rules. Neither rule is recorded.
 ---@param name string
 ---@param rules luatrain.OpRules
@@ -146,6 +142,7 @@ function autograd.op(name, rules)
   if type(rules) ~= "table" or not rules.forward or not rules.backward then
     error("op: give a name, then a table with a forward and a backward function", 2)
   end
+  check_rules(rules)
   local op = {} ---@type any
   op.name, op.line = name, debug.getinfo(2, "Sl")
   for pass, rule in pairs({ forward = rules.forward, backward = rules.backward }) do
@@ -155,7 +152,7 @@ function autograd.op(name, rules)
     end
   end
   local function call(...)
-    if autograd.prefetching then await_parameters(...) end
+    if autograd.before_op then autograd.before_op(...) end
     local inputs = recording and tracked_inputs(...)
     if not inputs then return op.forward(setmetatable({}, Context), ...) end
     order = order + 1
@@ -204,10 +201,13 @@ end
 ---@field sync? boolean true for a step's last batch: gradients then travel between ranks during
 ---the pass. Without it they travel when the optimizer needs them, with the same result.
 
+local check_options = settings.checker("backward", "grad sync")
+
 ---Adds the gradient of `tensor` to every leaf that it depends on.
 ---@param tensor Tensor
 ---@param options? luatrain.BackwardOptions
 function autograd.backward(tensor, options)
+  check_options(options)
   options = options or {}
   if not autograd.requires_grad(tensor) then
     error("backward: no parameter or tensor with :requires_grad_() leads to this tensor", 0)
@@ -217,9 +217,7 @@ function autograd.backward(tensor, options)
   end
   local info, mark = core.info(tensor), core.scope_open()
   local seed = options.grad or core.map("copy", core.empty(info.shape, "f32", info.device), 1)
-  for _, layout in ipairs(autograd.no_grad(backward, info, seed, options.sync or false)) do
-    if not options.grad then layout:note_loss(tensor) end
-  end
+  autograd.no_grad(backward, tensor, seed, options)
   core.scope_close(mark)
 end
 

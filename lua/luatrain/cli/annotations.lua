@@ -2,6 +2,7 @@
 local autograd = require("luatrain.autograd")
 local fs = require("luatrain.io.fs")
 local host = require("luatrain.util.host")
+local sorted_names = require("luatrain.util.sorted_names")
 
 local annotations = {}
 
@@ -112,8 +113,8 @@ end
 ---@param module table
 ---@return string[] lines the comment that its file starts with
 function annotations.of_module(module)
-  for name, loaded in pairs(package.loaded) do
-    local path = rawequal(loaded, module) and package.searchpath(name, package.path)
+  for _, name in ipairs(sorted_names(package.loaded)) do
+    local path = rawequal(package.loaded[name], module) and package.searchpath(name, package.path)
     if path then return require("luatrain.io.recipes").description(path) end
   end
   return {}

@@ -55,7 +55,7 @@ end
 ---@param seen table<table, true>
 local function carry(live, old, new, assign, seen)
   if seen[new] or new == old then return end
-  seen[new] = true
+  seen[new], live = true, live._wraps and live._base or live
   if getmetatable(old) ~= getmetatable(new) then assign(live, nil, getmetatable(new)) end
   local keys = {}
   for _, holder in ipairs({ old, new }) do

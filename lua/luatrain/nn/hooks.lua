@@ -5,6 +5,8 @@ local protect = require("luatrain.util.protect")
 
 local hooks = {}
 
+local check_hooks = require("luatrain.util.settings").checker("hook", "output gradient")
+
 ---@class luatrain.Hooks
 ---@field output? fun(output: Tensor, name: string)
 ---@field gradient? fun(gradient: Tensor, name: string) in the backward pass
@@ -62,6 +64,7 @@ function hooks.on_module(module, given)
   if type(given) ~= "table" or type(given.output or given.gradient) ~= "function" then
     error("hook: expected { output = function, gradient = function }, with one or both", 0)
   end
+  check_hooks(given)
   local own = { output = given.output, gradient = given.gradient }
   module._hooks = module._hooks or {}
   table.insert(module._hooks, own)

@@ -32,7 +32,7 @@ end
 ---@param states Tensor
 ---@return Tensor logits in f32, as bf16 would make ties. They have no gradient: `loss` has that.
 function LanguageModel:logits(states)
-  local weight, bias = self:head()
+  local weight, bias = self:_head()
   local dtype, rows = precision.get(), operand.rows(states)
   local out = core.empty({ core.size(rows, 1), core.size(weight, 1) }, "f32", core.device(rows))
   local factor = operand.flip(operand.as(weight, dtype))
@@ -45,7 +45,7 @@ end
 ---@return Tensor
 function LanguageModel:loss(batch, smoothing)
   return scope(function()
-    local weight, bias = self:head()
+    local weight, bias = self:_head()
     local options = { smoothing = smoothing, scale = batch.weight / math.max(batch.count, 1) }
     return loss.linear_cross_entropy(self:states(batch), weight, bias, batch.targets, options)
   end)

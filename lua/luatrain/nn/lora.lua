@@ -1,4 +1,6 @@
 ---LoRA (Hu et al. 2021): a linear layer's weight W acts as W + scale B A, with thin B and A.
+local BEFORE_ACTIVATION = require("luatrain.nn.linear").BEFORE_ACTIVATION
+local Module = require("luatrain.nn.module")
 local core = require("luatrain._core")
 local errors = require("luatrain.util.errors")
 local initial = require("luatrain.nn.initial")
@@ -9,17 +11,76 @@ local lora = {}
 
 ---@alias luatrain.LoraSettings { rank: integer, alpha: number, targets: string }
 
+---Wraps a Linear, its `_base`, whose parameters keep their names and whose fields show through.
+---@class luatrain.Lora: luatrain.Module
+---@field _base luatrain.Module
+---@field _scale number
+---@field lora_a Tensor [rank, inputs]
+---@field lora_b Tensor [outputs, rank]
+local Lora = Module._class("Lora")
+Lora._wraps = true
+
+---@param self luatrain.Lora
+---@param key any
+---@return any
+function Lora.__index(self, key)
+  local value = Lora[key]
+  if value == nil then return self._base[key] end
+  return value
+end
+
+---@param self luatrain.Lora
+---@param key any
+---@param value any
+function Lora.__newindex(self, key, value)
+  local is_own = Lora[key] ~= nil or tostring(key):find("^_")
+  rawset(is_own and self or self._base, key, value)
+end
+
+---@param x Tensor
+---@return Tensor
+function Lora:forward(x, ...)
+  local y = self._base:_project(x) + linear(linear(x, self.lora_a) * self._scale, self.lora_b)
+  local activation = ... ~= BEFORE_ACTIVATION and self._base.activation
+  return activation and y[activation](y) or y
+end
+
+Lora._gated_forward = Lora.forward
+
+---@return Tensor weight the base's, with the adapter added in
+function Lora:merged()
+  local change = self.lora_b:detach():matmul(self.lora_a:detach()) * self._scale
+  return self.weight:detach() + (self.in_out and change:transpose(1, 2) or change)
+end
+
+---The layer's table becomes the wrapper, so all that refers to the layer gets the adapter.
+---@param layer luatrain.Module a Linear
+---@param settings luatrain.LoraSettings
+local function wrap(layer, settings)
+  local base = setmetatable({}, getmetatable(layer))
+  for key, value in pairs(layer) do
+    if key ~= "training" and not tostring(key):find("^_") then
+      base[key], layer[key] = value, nil
+    end
+  end
+  local inputs = base.weight:size(base.in_out and 1 or 2)
+  layer._base, layer._scale = base, settings.alpha / settings.rank
+  layer.lora_a = parameter.new({ settings.rank, inputs }, initial.uniform(inputs ^ -0.5))
+  layer.lora_b = parameter.new({ base.weight:numel() / inputs, settings.rank }) -- so nothing changes yet
+  setmetatable(layer, Lora)
+end
+
 ---@param name string a parameter's
 ---@return boolean
 function lora.is_adapter(name)
   return name:find("%f[^.%z]lora_[ab]$") ~= nil
 end
 
----Gives adapters to the linear layers whose names match. B starts at 0, so nothing changes yet.
+---Gives adapters to the linear layers whose names match.
 ---@param model luatrain.Module
 ---@param settings luatrain.LoraSettings
 function lora.adapt(model, settings)
-  local head, names, count = model.head and model:head(), {}, 0
+  local head, names, count = model:_head(), {}, 0
   model:_walk(function(layer, path)
     if core.is_tensor(layer) or layer._class_name ~= "Linear" or rawequal(layer.weight, head) then
       return
@@ -27,10 +88,8 @@ function lora.adapt(model, settings)
     names[#names + 1] = path
     local valid, matches = pcall(string.find, path, settings.targets)
     if not (valid and matches) then return end
-    local inputs = layer.weight:size(layer.in_out and 1 or 2)
-    layer.lora_a = parameter.new({ settings.rank, inputs }, initial.uniform(inputs ^ -0.5))
-    layer.lora_b = parameter.new({ layer.weight:numel() / inputs, settings.rank })
-    layer._lora_scale, count = settings.alpha / settings.rank, count + 1
+    wrap(layer, settings)
+    count = count + 1
   end)
   if count == 0 then
     local format =
@@ -65,35 +124,16 @@ function lora.prepare(model, opt)
   end
 end
 
----@param layer luatrain.Module an adapted Linear
----@param x Tensor
----@param activation? luatrain.Activation
----@return Tensor
-function lora.forward(layer, x, activation)
-  local y = linear(x, layer.weight, layer.bias, { in_out = layer.in_out })
-    + linear(linear(x, layer.lora_a) * layer._lora_scale, layer.lora_b)
-  return activation and y[activation](y) or y
-end
-
 ---@param model luatrain.Module
----@return table<Tensor, luatrain.Module> layers the adapted ones, by their weights
+---@return table<Tensor, luatrain.Lora> layers the adapted ones, by their weights
 function lora.layers(model)
   local layers = {}
   model:_walk(function(layer)
-    if not core.is_tensor(layer) and layer._lora_scale then layers[layer.weight] = layer end
+    if not core.is_tensor(layer) and getmetatable(layer) == Lora then
+      layers[layer.weight] = layer
+    end
   end)
   return layers
-end
-
----Under full sharding, every rank must call it.
----@param layer luatrain.Module
----@return Tensor weight with the adapter added in
-function lora.merged(layer)
-  local unit = core.info(layer.lora_a).unit
-  if unit then unit:gather() end
-  local change = layer.lora_b:detach():matmul(layer.lora_a:detach()) * layer._lora_scale
-  if unit and unit ~= core.info(layer.weight).unit then unit:release() end
-  return layer.weight:detach() + (layer.in_out and change:transpose(1, 2) or change)
 end
 
 return lora

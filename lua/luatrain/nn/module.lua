@@ -2,8 +2,10 @@
 local autograd = require("luatrain.autograd")
 local core = require("luatrain._core")
 local errors = require("luatrain.util.errors")
+local log = require("luatrain.util.log")
 local parameter = require("luatrain.nn.parameter")
 local protect = require("luatrain.util.protect")
+local settings = require("luatrain.util.settings")
 
 ---Fields that start with an underscore are not searched for parameters.
 ---@class luatrain.Module
@@ -12,6 +14,8 @@ local protect = require("luatrain.util.protect")
 ---@field _path string its name within the model
 ---@field _around? fun(module: luatrain.Module, ...: any): ... called in place of `forward`
 ---@field _layout? luatrain.Layout
+---@field _base? luatrain.Module in a class that `_wraps`, a module whose parameters count as its own
+---@field _is_layer? boolean whether its class checks the settings that it is given
 ---@field _hooks? luatrain.Hooks[]
 ---@field _lora? luatrain.LoraSettings
 ---@field _made_with { n: integer } the arguments of a module that no other one's `init` made
@@ -61,6 +65,9 @@ local function walk(container, prefix, visit, seen)
       if type(value) == "table" and not skips then walk(value, path .. ".", visit, seen) end
     end
   end
+  if is_module(container) and getmetatable(container)._wraps then
+    walk(container._base, prefix, visit, seen)
+  end
 end
 
 ---Visits each module and parameter inside, once. A visitor that returns true skips the inside.
@@ -97,6 +104,16 @@ function Module:parameters(pattern)
     names[i] = paths[tensor]
   end
   return list, names
+end
+
+---What turns a state into logits: the result of the method `head`, or a Linear of that name.
+---@return Tensor? weight [vocabulary, width]; nil if the module has neither
+---@return Tensor? bias
+function Module:_head()
+  local head = self.head
+  if type(head) == "function" then return head(self) end
+  if not (is_module(head) and head._project) or head.in_out or head.activation then return nil end
+  return head.weight, head.bias
 end
 
 ---@return integer count of weights
@@ -200,8 +217,41 @@ function Module:hook(hooks)
 end
 
 ---@param module luatrain.Module
+---@param name any
+---@return boolean whether the library or the class would call this as a method
+local function is_method(module, name)
+  return type(getmetatable(module)[name]) == "function"
+    or (name == "head" or name == "encode") and getmetatable(module).logits ~= nil
+end
+
+---@param module luatrain.Module
+---@param owner table its first argument
+local function refuse_method_call(module, owner)
+  for name, value in pairs(is_module(owner) and owner or {}) do
+    if rawequal(value, module) and is_method(owner, name) then
+      local format =
+        "%s's field `%s` is a %s, which hides the method of that name. Rename the field."
+      error(format:format(owner._class_name, name, module._class_name), 0)
+    end
+  end
+end
+
+---Warns of a field that hides a method which the library calls on a model.
+function Module:_check_field_names()
+  for _, name in ipairs(keys_of(self)) do
+    local value = self[name]
+    local is_head = name == "head" and is_module(value) and Module._head(self)
+    if is_method(self, name) and type(value) ~= "function" and not is_head then
+      local format = "warning: %s's field `%s` hides the method of that name. Rename the field."
+      log.once(format, self._class_name, name)
+    end
+  end
+end
+
+---@param module luatrain.Module
 ---@return any ...
 local function call(module, ...)
+  if type((...)) == "table" then refuse_method_call(module, ...) end
   local forward = module._around or module.forward
   if not forward then error(module._class_name .. " has no forward method", 0) end
   if module._hooks or autograd.observer then
@@ -235,9 +285,14 @@ local function construct(class, ...)
     made, self._made_with = made + 1, { n = select("#", ...), ... }
     roots[self] = made
   end
+  for i = 1, class._is_layer and 0 or select("#", ...) do
+    local given = select(i, ...) -- a config, of which each layer reads only a part
+    if type(given) == "table" then settings.share(given) end
+  end
   if self.init then parameter.building(self.init, self, ...) end
   core.scope_keep(mark) -- tensors that are fields must last
   self:_name_parts()
+  if roots[self] then Module._check_field_names(self) end
   return self
 end
 

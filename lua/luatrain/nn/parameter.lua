@@ -10,6 +10,10 @@ local parameter = {}
 ---Fills a vector with a tensor's elements from `first` on, counted from 0. `key` is for randomness.
 ---@alias luatrain.Source fun(part: Tensor, first: integer, key: integer)
 
+---@class luatrain.Info
+---@field unit? luatrain.Unit keeps a parameter's memory, once it has been laid out with others
+---@field offset? integer where it lies there, from 0
+
 local serial = 0
 
 ---The key of the model that is being built.
@@ -110,13 +114,8 @@ end
 ---@return boolean replicated whether every rank holds the same
 function parameter.own_part(tensor)
   local unit = core.info(tensor).unit
-  if not (unit and unit.layout.shard) then
-    return core.reshape(tensor, { core.numel(tensor) }), 0, true
-  end
-  unit:give_values()
-  unit:release()
-  local start, length, inside = unit.overlap(tensor, unit.first, unit.own)
-  return length > 0 and core.narrow(unit.own_weights, 1, start + 1, length) or nil, inside, false
+  if unit then return unit:own_part(tensor) end
+  return core.reshape(tensor, { core.numel(tensor) }), 0, true
 end
 
 ---@param value any

@@ -13,8 +13,8 @@ function operand.as(tensor, dtype)
   if not (info and info.name) then
     return core.map("copy", core.empty(core.shape(tensor), dtype, core.device(tensor)), tensor)
   end
-  if info.unit then
-    info.unit:round()
+  if info.round then
+    info.round()
   elseif info.rounded_version ~= core.version(tensor) then
     info.rounded = info.rounded or core.keep(core.empty(info.shape, dtype, info.device))
     core.map("copy", info.rounded, tensor)

@@ -3,6 +3,7 @@ local Layout = require("luatrain.parallel.layout")
 local Unit = require("luatrain.parallel.unit")
 local core = require("luatrain._core")
 local create = require("luatrain.tensor.create")
+local log = require("luatrain.util.log")
 local new_group = require("luatrain.dist.group")
 local parameter = require("luatrain.nn.parameter")
 local rules = require("luatrain.optim.rules")
@@ -61,6 +62,20 @@ function Optimizer:resolve(segment)
   return rule, settings
 end
 
+---On several ranks, nothing would keep these the same on all. A program that spreads no module may
+---be summing the gradients itself.
+---@param loose Tensor[] trained parameters that lt.dist.parallel has not seen
+local function lay_out_loose(loose)
+  local dist, name = require("luatrain.dist"), core.info(loose[1]).name
+  local problem = (
+    "optimizer: %s never went through lt.dist.parallel, so each rank's copy would drift apart. "
+    .. "Pass its module to that first, with { per_rank = true } if you mean them to differ."
+  ):format(name ~= "" and "the parameter " .. name or "a parameter")
+  if Layout.any_spread then error(problem, 0) end
+  if dist.size > 1 then log.warn("%s", problem) end
+  Layout.new(new_group({ dist.rank }, 0)):add(loose)
+end
+
 ---@param groups luatrain.ParameterGroup[]
 ---@return table<Tensor, luatrain.ParameterGroup> group_of for each trained parameter
 ---@return luatrain.Layout[]
@@ -80,7 +95,7 @@ local function lay_out(groups)
     end
   end
   if not trained[1] then error("optimizer: there is no parameter to train", 0) end
-  Layout.new(new_group({ require("luatrain.dist").rank }, 0)):add(loose)
+  if loose[1] then lay_out_loose(loose) end
   local seen = {}
   for _, tensor in ipairs(trained) do
     local layout = core.info(tensor).unit.layout

@@ -6,7 +6,7 @@ local fs = require("luatrain.io.fs")
 local host = require("luatrain.util.host")
 local json = require("luatrain.io.json")
 local log = require("luatrain.util.log")
-local settings = require("luatrain.util.settings")
+local share = require("luatrain.util.settings").share
 local sorted_names = require("luatrain.util.sorted_names")
 
 local options = {}
@@ -132,7 +132,7 @@ function options.from_words(words, ...)
     end
   end
   opt.config, origins[opt] = nil, origin
-  settings.share(opt, origin.declared)
+  share(opt, origin.declared)
   return opt
 end
 

@@ -4,16 +4,24 @@ local Sharded = require("luatrain.parallel.sharded")
 local core = require("luatrain._core")
 local dist = require("luatrain.dist")
 local errors = require("luatrain.util.errors")
+local lora = require("luatrain.nn.lora")
+local new_group = require("luatrain.dist.group")
 local recompute = require("luatrain.autograd.recompute")
 
 ---@class luatrain.ParallelOptions
 ---@field fsdp? boolean shard weights, gradients and optimizer state
 ---@field shard_optimizer? boolean shard the optimizer's state alone
 ---@field recompute? boolean keep only each block's input for the backward pass
+---@field per_rank? boolean each rank trains a copy of its own, and nothing is sent
 ---@field lora? integer train only adapters of this rank
 ---@field lora_alpha? number
 ---@field lora_targets? string
 ---@field freeze? string a Lua pattern: parameters whose names match are not trained
+
+local check_options = require("luatrain.util.settings").checker(
+  "dist.parallel",
+  "fsdp shard_optimizer recompute per_rank lora lora_alpha lora_targets freeze"
+)
 
 ---A block is a module in a list, such as a transformer's layer.
 ---@param model luatrain.Module
@@ -68,13 +76,30 @@ local function freeze(model, pattern)
   end
 end
 
----Call it after the last change to the model, and before making the optimizer.
+---@param options luatrain.ParallelOptions
+---@return luatrain.Layout
+local function new_layout(options)
+  if options.per_rank or dist.size == 1 then return Layout.new(new_group({ dist.rank }, 0)) end
+  if options.fsdp then return Sharded.new(dist) end
+  return Layout.new(dist, options.shard_optimizer and "optimizer" or nil)
+end
+
+---Each trained module needs it, so that all ranks keep the same weights. Call it after the last
+---change to the module, and before making the optimizer.
 ---@generic T: luatrain.Module
 ---@param model T
 ---@param options? luatrain.ParallelOptions
 ---@return T model
 local function parallel(model, options)
+  check_options(options)
   options = options or {}
+  if
+    not (
+      type(model) == "table" and (model --[[@as any]])._class_name
+    )
+  then
+    error("parallel: expected a module. Make loose parameters the fields of one.", 0)
+  end
   local module = model --[[@as luatrain.Module]]
   for _, tensor in ipairs((module:parameters())) do
     if core.info(tensor).unit then
@@ -82,15 +107,14 @@ local function parallel(model, options)
     end
   end
   module:_name_parts()
-  local head = module.head and core.info((module:head()))
+  local head = core.info((module:_head()))
   if head then head.is_table = true end
   if options.lora then
-    require("luatrain.nn.lora").prepare(module, options --[[@as any]])
+    lora.prepare(module, options --[[@as any]])
   end
   if options.freeze then freeze(module, options.freeze) end
-  local sharded = options.fsdp and dist.size > 1 and Sharded.new(dist)
-  local layout = sharded
-    or Layout.new(dist, options.shard_optimizer and dist.size > 1 and "optimizer" or nil)
+  local layout = new_layout(options)
+  local sharded = layout.shard == "all" and layout --[[@as luatrain.ShardedLayout?]]
   local blocks, units = find_blocks(module), {}
   local owned = assign_owners(module, blocks)
   local root_units = layout:add(owned[0])
@@ -115,6 +139,7 @@ local function parallel(model, options)
         end
       or forward
   end
+  layout:enlist()
   module._layout = layout
   return model
 end

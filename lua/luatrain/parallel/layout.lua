@@ -3,7 +3,9 @@
 local Unit = require("luatrain.parallel.unit")
 local core = require("luatrain._core")
 
----@class luatrain.Layout
+---@class luatrain.Layout: luatrain.BackwardListener
+---@field overlaps? boolean whether its gradients may set off during the backward pass
+---@field private awaited? table<luatrain.Unit, integer> in such a pass, the gradients still to come
 ---@field group luatrain.Group
 ---@field shard? "optimizer"|"all"
 ---@field units luatrain.Unit[]
@@ -16,12 +18,15 @@ local core = require("luatrain._core")
 local Layout = { new_unit = Unit.new }
 Layout.__index = Layout
 
+local made = 0
+
 ---@param group luatrain.Group
 ---@param shard? "optimizer"|"all"
 ---@param class? table
 ---@return luatrain.Layout
 function Layout.new(group, shard, class)
-  local self = { group = group, shard = shard, units = {}, buckets = {}, sent = {} }
+  made = made + 1
+  local self = { order = made, group = group, shard = shard, units = {}, buckets = {}, sent = {} }
   self.non_finite = core.keep(core.map("copy", core.empty({}, "f32"), 0))
   return setmetatable(self, class or Layout)
 end
@@ -45,6 +50,16 @@ function Layout:add(parameters)
   return units
 end
 
+---Whether a trained module has been spread over several ranks.
+Layout.any_spread = false
+
+---Called once it has all its units. Ranks must send in one order, though their backward passes may
+---reach different modules. So only the first overlaps, and the others wait for their optimizer.
+function Layout:enlist()
+  if self.group.size == 1 or not self.buckets[1] then return end
+  self.overlaps, Layout.any_spread = not Layout.any_spread, true
+end
+
 ---@private
 function Layout:send_next()
   local unit, start = self.buckets[#self.sent + 1], self.group.start
@@ -54,17 +69,19 @@ function Layout:send_next()
 end
 
 ---Sends the next buckets, as far as nothing more will be added to them.
----@param uses table<luatrain.Unit, integer>
-function Layout:send_finished(uses)
+---@param awaited table<luatrain.Unit, integer>
+function Layout:send_finished(awaited)
   if self.group.size == 1 then return end
-  while #self.sent < #self.buckets and (uses[self.buckets[#self.sent + 1]] or 0) == 0 do
+  while #self.sent < #self.buckets and (awaited[self.buckets[#self.sent + 1]] or 0) == 0 do
     self:send_next()
   end
 end
 
 ---Waits for the buckets that were sent. A rank then keeps only what it alone will add to the next
 ---sum, in case another backward pass follows.
-function Layout:begin_backward()
+---@param leaves luatrain.Info[]
+---@param options luatrain.BackwardOptions
+function Layout:begin_backward(leaves, options)
   if self.spent then self:renew() end
   for i, transfer in ipairs(self.sent) do
     transfer:wait()
@@ -74,15 +91,23 @@ function Layout:begin_backward()
     unit:zero_grads(unit.first + own, unit.count)
   end
   self.sent, self.finished = {}, false
+  self.awaited = options.sync and self.overlaps and {} or nil
+  for _, info in ipairs(self.awaited and leaves or {}) do
+    self.awaited[info.unit] = (self.awaited[info.unit] or 0) + 1
+  end
 end
 
----@param sync boolean
-function Layout:end_backward(sync)
-  if sync then self:send_finished({}) end
+---@param info luatrain.Info
+function Layout:finish_leaf(info)
+  local awaited = self.awaited
+  if not awaited then return end
+  awaited[info.unit] = awaited[info.unit] - 1
+  if awaited[info.unit] == 0 then self:send_finished(awaited) end
 end
 
----@param loss Tensor
-function Layout:note_loss(loss)
+---@param loss Tensor?
+function Layout:end_backward(loss)
+  if not loss then return end
   core.map("add", self.non_finite, self.non_finite, core.map("mul", nil, core.reshape(loss, {}), 0))
 end
 
@@ -112,7 +137,6 @@ end
 function Layout:end_update()
   for _, unit in ipairs(self.buckets) do
     if self.shard == "optimizer" then self.group.all_gather(unit.weights, unit.own_weights) end
-    unit:mark("spent", true)
   end
   self.spent = true
 end
@@ -127,8 +151,7 @@ function Layout:renew()
     transfer:wait()
   end
   for _, unit in ipairs(self.buckets) do
-    unit:mark("spent", false)
-    unit:mark("written", false)
+    unit:mark_unwritten()
     unit.has_own_grads = false
     local stays = self.shard == "all" or unit == self.root -- the loss needs the head's at once
     if not (stays or core.is_lazy(unit.grads)) then core.drop(unit.grads) end

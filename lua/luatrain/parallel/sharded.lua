@@ -11,10 +11,19 @@ local exact = require("luatrain.parallel.exact")
 local Sharded = setmetatable({ new_unit = ShardedUnit.new }, Layout)
 Sharded.__index = Sharded
 
+---A parameter's memory may be there before its values are.
+local function await_parameters(...)
+  for i = 1, select("#", ...) do
+    local info = core.info((select(i, ...)))
+    local unit = info and info.unit --[[@as luatrain.ShardedUnit?]]
+    if unit and unit.gathering then unit:await() end
+  end
+end
+
 ---@param group luatrain.Group
 ---@return luatrain.ShardedLayout
 function Sharded.new(group)
-  autograd.prefetching = true
+  autograd.before_op = await_parameters
   return Layout.new(group, "all", Sharded) --[[@as luatrain.ShardedLayout]]
 end
 
@@ -37,7 +46,7 @@ end
 function Sharded:scatter(unit)
   self:finish_scatter()
   unit:complete_grads()
-  unit:mark("written", false)
+  unit:mark_unwritten()
   if core.is_lazy(unit.own_grads) then core.refill(unit.own_grads) end
   local part = unit.has_own_grads and core.empty({ unit.own }, "f32") or core.alias(unit.own_grads)
   local transfer = self.group.start.reduce_scatter(core.keep(part), unit.grads)
@@ -97,7 +106,9 @@ function Sharded:begin_backward()
 end
 
 ---Every batch sends the root's gradients, which the ranks may have used differently.
-function Sharded:end_backward()
+---@param loss Tensor?
+function Sharded:end_backward(loss)
+  Layout.end_backward(self, loss)
   self:finish_scatter()
   for _, unit in ipairs(self.buckets) do
     if unit == self.root or not core.is_lazy(unit.grads) then self:scatter(unit) end
@@ -111,7 +122,7 @@ function Sharded:recover()
     unit:release()
     unit.exact_runs = 0
     if not core.is_lazy(unit.grads) then core.drop(unit.grads) end
-    unit:mark("written", false)
+    unit:mark_unwritten()
   end
 end
 

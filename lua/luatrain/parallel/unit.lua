@@ -68,15 +68,43 @@ function Unit.new(layout, parameters)
   local apart = layout.shard == "all"
   self.own_weights = apart and buffer(own, "f32") or view_of({ own }, self.weights, self.first)
   self.own_grads = apart and buffer(own, "f32") or view_of({ own }, self.grads, self.first)
+  local hooks = self:hooks()
   for _, tensor in ipairs(parameters) do
     local info = core.info(tensor)
     if not core.is_lazy(tensor) then info.source = parameter.copy_of(tensor) end
     core.place(tensor, self.weights, info.offset)
     info.unit, info.written = self, false
+    for name, hook in pairs(hooks) do
+      info[name] = hook
+    end
     info.grad = view_of(info.shape, self.grads, info.offset)
     info.rounded = view_of(info.shape, self.rounded, info.offset)
   end
   return self
+end
+
+---What autograd and the ops are to call for each of its parameters.
+---@package
+---@return table<string, any> fields of a luatrain.Info
+function Unit:hooks()
+  local layout = self.layout
+  local function renew_if_spent()
+    if layout.spent then layout:renew() end
+  end
+  return {
+    listener = self.trained and layout or nil,
+    before_record = self.trained and renew_if_spent or nil,
+    before_gradient = function()
+      renew_if_spent()
+      self:open_grads()
+    end,
+    is_usable = function()
+      return self:is_rounded_only()
+    end,
+    round = function()
+      self:round()
+    end,
+  }
 end
 
 ---What lies in the range of `count` elements from `first`, of one parameter.
@@ -109,6 +137,18 @@ function Unit:converters(tensor)
     return self.layout.group.all_reduce(sum)
   end
   return whole, own
+end
+
+---@param tensor Tensor
+---@return Tensor? part what this rank holds of that parameter between passes
+---@return integer first
+---@return boolean replicated
+function Unit:own_part(tensor)
+  if not self.layout.shard then return core.reshape(tensor, { core.numel(tensor) }), 0, true end
+  self:give_values()
+  self:release()
+  local start, length, inside = Unit.overlap(tensor, self.first, self.own)
+  return length > 0 and core.narrow(self.own_weights, 1, start + 1, length) or nil, inside, false
 end
 
 ---@return Tensor kept the weights that this rank keeps between passes
@@ -198,11 +238,9 @@ function Unit:complete_grads()
   end
 end
 
----@param field "written"|"spent"
----@param value boolean
-function Unit:mark(field, value)
+function Unit:mark_unwritten()
   for _, tensor in ipairs(self.parameters) do
-    core.info(tensor)[field] = value
+    core.info(tensor).written = false
   end
 end
 

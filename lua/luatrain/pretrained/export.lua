@@ -118,7 +118,10 @@ local function write_tensors(file, entries, dtype)
       held = unit
       unit:gather()
     end
-    local tensor = entry.adapted and lora.merged(entry.adapted) or entry.tensor
+    local adapters = entry.adapted and core.info(entry.adapted.lora_a).unit
+    if adapters then adapters:gather() end
+    local tensor = entry.adapted and entry.adapted:merged() or entry.tensor
+    if adapters and adapters ~= held then adapters:release() end
     if file then file:write((tensor and tensor:detach() or create.zeros(entry.shape)):to(dtype)) end
     core.scope_close(mark)
   end

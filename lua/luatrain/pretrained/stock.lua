@@ -51,7 +51,7 @@ local function outline(model)
   describe_module(model, "", lines)
   model:_walk(function(value, path)
     if not core.is_tensor(value) then
-      describe_module(value, path, lines)
+      describe_module(value._wraps and value._base or value, path, lines)
     elseif not require("luatrain.nn.lora").is_adapter(path) then
       lines[#lines + 1] = path .. " " .. table.concat(core.shape(value), " ")
     end

@@ -29,7 +29,7 @@ local function warn(what, key, names, given)
 end
 
 ---Makes the check for one function. It is cheap enough for an op. Keys that start with an
----underscore are left alone, and so is anything that is not a table.
+---underscore are left alone, and so are a module, and anything that is not a table.
 ---@param what string the function's name, for the warning
 ---@param words string the keys that it reads, with spaces between
 ---@return fun(given: any)
@@ -39,7 +39,7 @@ function settings.checker(what, words)
     names[#names + 1], known[name] = name, true
   end
   return function(given)
-    if type(given) ~= "table" then return end
+    if type(given) ~= "table" or given._class_name then return end
     local elsewhere = shared[given] or known
     for key in pairs(given) do
       if not (known[key] or elsewhere[key] or tostring(key):find("^_")) then
