@@ -127,10 +127,11 @@ KernelError cuda_norm_backward(Stream, const NormBackwardArgs *args) {
     float *dgains = cuda_scratch(2 * parts * cols), *dbiases = dgains + parts * cols;
     if (!dgains) return cuda_outcome();
     launch(normalise_backward, for_each_row(parts, cols), *args, run, dgains, dbiases);
+    /* One launch makes both totals, unless its blocks would then race for the same one. */
+    bool together = args->dgain.data && args->dgain.data != args->dbias.data;
     if (args->dgain.data)
-        cuda_add_parts(dgains, {1, parts, cols}, args->dgain, args->dbias);
-    else if (args->dbias.data)
-        cuda_add_parts(dbiases, {1, parts, cols}, args->dbias);
+        cuda_add_parts(dgains, {1, parts, cols}, args->dgain, together ? args->dbias : Total{});
+    if (args->dbias.data && !together) cuda_add_parts(dbiases, {1, parts, cols}, args->dbias);
     return cuda_outcome();
 }
 

@@ -86,6 +86,12 @@ local function tall_and_wide(make)
   return lt.rms_norm(make(70, 9), make(9):to("f32")), unpack(results)
 end
 
+-- Both gradients are added to one buffer, which two blocks must not do at once.
+local function gain_as_bias(make, size)
+  local shared = make(size):to("f32")
+  return lt.layer_norm(make(3, size), shared, shared)
+end
+
 local ATTENTION = {
   { { 200, 65 }, 64, { heads = 2, kv_heads = 1, causal = true } },
   { { 70 }, 32, { heads = 1, key_sizes = { 230 }, causal = true, window = 150, p = 0.2 } },
@@ -119,6 +125,7 @@ for _, dtype in ipairs({ "f32", "bf16" }) do
   compare("long orders", long_orders, dtype == "f32" and 4200 or 257, dtype)
   compare("frequent ids", frequent_ids, dtype == "f32" and 8 or 43, dtype)
   compare("tall and wide", tall_and_wide, 0, dtype)
+  compare("a gain that is the bias", gain_as_bias, 257, dtype)
   for i, case in ipairs(ATTENTION) do
     compare("attention", cases.attending(unpack(case)), i, dtype)
   end
