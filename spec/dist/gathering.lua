@@ -40,7 +40,7 @@ local function train(options, prepare)
     end
   end
   dist.parallel(model, options)
-  prepare(model.blocks[1], note)
+  prepare(model.blocks[1], note, model.blocks[2])
   local optimizer = lt.optim.SGD(model:parameters(), { lr = 0.1 })
   for step = 1, 3 do
     bytes[step] = 0
@@ -68,7 +68,9 @@ end
 local function check(name, prepare, expected_bytes, recompute)
   local sharded, bytes = train({ fsdp = true, recompute = recompute }, prepare)
   assert(sharded == train({ recompute = recompute }, prepare), name .. ": the results differ")
-  assert(bytes == table.concat(expected_bytes, " "), name .. ": gathered " .. bytes)
+  if expected_bytes then
+    assert(bytes == table.concat(expected_bytes, " "), name .. ": gathered " .. bytes)
+  end
   dist.barrier()
   if dist.rank == 0 then print(name) end
 end
@@ -143,3 +145,13 @@ check("a collective that one rank reaches first", function(block, note)
     return self.linear(self.norm(x)) * dist.sum(1)
   end
 end, ASKED)
+
+-- The next block's gradients have already set off for their owners when this one adds to them.
+check("the next block's matrix", function(block, _, following)
+  function block:_run(x)
+    return self.linear(lt.linear(self.norm(x), following.linear.weight))
+  end
+  function following:_run(x)
+    return x + self.norm(x) -- with one use of the matrix, its sum has only one order
+  end
+end)

@@ -40,6 +40,12 @@ function Sharded:finish_scatter()
   unit.has_own_grads = true
 end
 
+---Waits for a unit's gradients, if they are on their way, so that its buffer can be written again.
+---@param unit luatrain.Unit
+function Sharded:finish_scatter_of(unit)
+  if self.pending and self.pending.unit == unit then self:finish_scatter() end
+end
+
 ---Starts to add a unit's gradients to their owners', while the next block is worked on.
 ---@private
 ---@param unit luatrain.Unit
@@ -87,7 +93,6 @@ end
 function Sharded:run_block(blocks, index, fn, ...)
   local units, region = blocks[index], {}
   function region.enter()
-    if self.pending and self.pending.unit == units[1] then self:finish_scatter() end -- it ran twice in a row
     enter(units, blocks[index - 1])
   end
   function region.leave()

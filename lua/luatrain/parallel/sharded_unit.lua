@@ -166,6 +166,12 @@ function ShardedUnit:release()
   self.clean, self.own_version, self.rounded_version = {}, core.version(self.own_weights), nil
 end
 
+function ShardedUnit:open_grads()
+  local layout = self.layout --[[@as luatrain.ShardedLayout]]
+  layout:finish_scatter_of(self)
+  Unit.open_grads(self)
+end
+
 function ShardedUnit:round()
   if not self:is_rounded_only() then self:gather() end
   self:await()
