@@ -35,6 +35,7 @@ typedef struct {
     X(EXP, exp, 1) X(LOG, log, 1) X(SQRT, sqrt, 1) X(RSQRT, rsqrt, 1) X(SIN, sin, 1) \
     X(COS, cos, 1) X(TANH, tanh, 1) X(SIGMOID, sigmoid, 1) X(ERF, erf, 1) X(RELU, relu, 1) \
     X(GELU, gelu, 1) X(GELU_ERF, gelu_erf, 1) X(SILU, silu, 1) X(ISFINITE, isfinite, 1) \
+    X(SOFTPLUS, softplus, 1) X(LOGSIGMOID, logsigmoid, 1) \
     X(ADD, add, 2) X(SUB, sub, 2) X(MUL, mul, 2) X(DIV, div, 2) X(MOD, mod, 2) X(POW, pow, 2) \
     X(MAXIMUM, maximum, 2) X(MINIMUM, minimum, 2) \
     X(EQ, eq, 2) X(NE, ne, 2) X(LT, lt, 2) X(LE, le, 2) X(GT, gt, 2) X(GE, ge, 2) \
@@ -99,10 +100,12 @@ typedef struct {
     bool log;
 } SoftmaxArgs;
 
-/* The values.cols largest of each row, in falling order; NaN and then the lower index win. */
+/* The values.cols largest of each row, in falling order. NaN is larger than any number,
+ * and of equals the lower index comes first. */
 typedef struct {
     Matrix x, values; /* of one type */
     int64_t *indices; /* contiguous, counted from 1 */
+    bool rising;      /* the smallest, in rising order */
 } TopkArgs;
 
 /* gather: picked[o, i, n] = table[o, index[o, i, n] - base, n], both of one type.
@@ -242,9 +245,11 @@ typedef struct {
     Matrix logits;
     const int32_t *targets;
     float smoothing;
+    float cap; /* if above 0, a logit x counts as cap * tanh(x / cap) */
     float *losses;
-    /* optional, one value: the logits are replaced by their gradient, times this */
+    /* optional: the logits are replaced by their gradient, times this */
     const float *grad_scale;
+    bool scale_per_row; /* or else it is one value */
 } CrossEntropyArgs;
 
 /* Adds the sum of squares of x to *out. */

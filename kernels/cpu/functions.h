@@ -48,6 +48,16 @@ INLINE Vec vec_tanh(Vec x) {
     return vec_select(z < 0.09F, x * p, vec_select(x < 0.0F, -far, far));
 }
 
+/* ln(1 + e^x) = max(x, 0) + ln(1 + e), where e = e^-|x| and ln(1 + e) = 2 atanh(e / (2 + e)). */
+INLINE Vec vec_softplus(Vec x) {
+    Vec e = vec_exp(-vec_abs(x)), s = e / (2.0F + e);
+    Vec z = vec_select(s < 1e-9F, vec_splat(0), s); /* its square could be subnormal */
+    z *= z;
+    Vec p = ((z * (2.0F / 15) + 2.0F / 13) * z + 2.0F / 11) * z + 2.0F / 9;
+    p = (((p * z + 2.0F / 7) * z + 2.0F / 5) * z + 2.0F / 3) * z + 2.0F;
+    return vec_max(vec_splat(0), x) + s * p;
+}
+
 /* sin(2 pi t), for t from -1/4 to 1/4. */
 INLINE Vec vec_sin_turns(Vec t) {
     Vec x = t * 6.28318531F, z = x * x;

@@ -45,6 +45,7 @@ typedef Vec Value;
 #define k_sqrt vec_sqrt
 #define k_tanh vec_tanh
 #define k_sigmoid vec_sigmoid
+#define k_softplus vec_softplus
 #define k_floor(x) EACH_LANE(x, floorf(lanes[i]))
 #define k_sin(x) EACH_LANE(x, sinf(lanes[i]))
 #define k_cos(x) EACH_LANE(x, cosf(lanes[i]))

@@ -51,6 +51,8 @@ INLINE Vec apply_vector(MapOp op, Vec a, Vec b, Vec c) {
     case MAP_RSQRT: return 1.0F / vec_sqrt(a);
     case MAP_TANH: return vec_tanh(a);
     case MAP_SIGMOID: return vec_sigmoid(a);
+    case MAP_SOFTPLUS: return vec_softplus(a);
+    case MAP_LOGSIGMOID: return -vec_softplus(-a);
     case MAP_ISFINITE: return truth(vec_abs(a) < INFINITY);
     case MAP_ADD: return a + b;
     case MAP_SUB: return a - b;

@@ -1,43 +1,98 @@
-/* Keeps a row's best indices so far in a heap whose root is the worst of them. */
+/* The best of each row, in order: a few through a heap, and many by a radix sort of the row. */
+#include <omp.h>
+
 #include "kernels/cpu/elements.h"
 #include "kernels/cpu/kernels.h"
 
-INLINE bool ranks_below(Array x, int64_t i, int64_t j) {
-    return i > j ? !element_beats(x, i, j, false) : element_beats(x, j, i, false);
+enum { LONG_ROW = 64, DIGITS = 256 };
+
+INLINE bool beats(Array x, int64_t i, int64_t j, bool rising) {
+    return rising ? element_beats(x, j, i, false) : element_beats(x, i, j, false);
 }
 
-/* Puts `index` into the gap at `at`, or as far below it as it belongs. */
-static void sift_down(Array x, int64_t *heap, int64_t size, int64_t at, int64_t index) {
+INLINE bool ranks_below(Array x, int64_t i, int64_t j, bool rising) {
+    return i > j ? !beats(x, i, j, rising) : beats(x, j, i, rising);
+}
+
+/* Puts `index` into the gap at `at`, or as far below it as it belongs. The root is the worst. */
+static void sift_down(Array x, bool rising, int64_t *heap, int64_t size, int64_t at,
+                      int64_t index) {
     for (int64_t child = 2 * at + 1; child < size; at = child, child = 2 * at + 1) {
-        if (child + 1 < size && ranks_below(x, heap[child + 1], heap[child])) child++;
-        if (!ranks_below(x, heap[child], index)) break;
+        if (child + 1 < size && ranks_below(x, heap[child + 1], heap[child], rising)) child++;
+        if (!ranks_below(x, heap[child], index, rising)) break;
         heap[at] = heap[child];
     }
     heap[at] = index;
 }
 
-static void sort_best(Array x, int64_t length, int64_t *heap, int64_t k) {
+static void sort_best(Array x, bool rising, int64_t length, int64_t *heap, int64_t k) {
     for (int64_t i = k - 1; i >= 0; i--)
-        sift_down(x, heap, k, i, i);
+        sift_down(x, rising, heap, k, i, i);
     for (int64_t i = k; i < length; i++)
-        if (element_beats(x, i, heap[0], false)) sift_down(x, heap, k, 0, i);
+        if (beats(x, i, heap[0], rising)) sift_down(x, rising, heap, k, 0, i);
     for (int64_t size = k - 1; size > 0; size--) {
         int64_t worst = heap[0];
-        sift_down(x, heap, size, 0, heap[size]);
+        sift_down(x, rising, heap, size, 0, heap[size]);
         heap[size] = worst;
     }
 }
 
+typedef struct {
+    uint64_t key;
+    int64_t index;
+} Keyed;
+
+/* A number that rises with the element. */
+INLINE uint64_t rising_key(Array x, int64_t at) {
+    if (!dtype_is_float(x.dtype)) return (uint64_t)read_integer(x, at) ^ 1ULL << 63;
+    float value = read_float(x, at);
+    uint32_t bits = 0;
+    if (value != 0) memcpy(&bits, &value, sizeof bits); /* so that -0 equals 0 */
+    return isnan(value) ? UINT32_MAX : bits >> 31 ? ~bits : bits | 1U << 31;
+}
+
+/* `room` holds two rows. Each pass is stable, and a byte that all keys share needs none. */
+static void sort_all(Array x, bool rising, int64_t length, int64_t *best, int64_t k, Keyed *room) {
+    Keyed *from = room, *to = room + length;
+    uint64_t varying = 0;
+    for (int64_t i = 0; i < length; i++) {
+        from[i] = (Keyed){rising ? rising_key(x, i) : ~rising_key(x, i), i};
+        varying |= from[i].key ^ from[0].key;
+    }
+    for (int shift = 0; shift < 64; shift += 8) {
+        if ((varying >> shift) % DIGITS == 0) continue;
+        int64_t starts[DIGITS + 1] = {0};
+        for (int64_t i = 0; i < length; i++)
+            starts[(from[i].key >> shift) % DIGITS + 1]++;
+        for (int digit = 1; digit < DIGITS; digit++)
+            starts[digit] += starts[digit - 1];
+        for (int64_t i = 0; i < length; i++)
+            to[starts[(from[i].key >> shift) % DIGITS]++] = from[i];
+        Keyed *sorted = to;
+        to = from;
+        from = sorted;
+    }
+    for (int64_t i = 0; i < k; i++)
+        best[i] = from[i].index;
+}
+
 KernelError KERNEL(topk)(Stream stream, const TopkArgs *args) {
     (void)stream;
-    int64_t k = args->values.cols, size = dtype_size(args->x.dtype);
-    if (k == 0) return NULL;
-#pragma omp parallel for num_threads(cpu_threads_for(args->x.rows * args->x.cols)) schedule(static)
+    int64_t k = args->values.cols, cols = args->x.cols, size = dtype_size(args->x.dtype);
+    if (k == 0 || args->x.rows == 0) return NULL;
+    int threads = args->x.rows == 1 ? 1 : cpu_threads_for(args->x.rows * cols);
+    bool sorts_all = cols >= LONG_ROW && 16 * k >= cols;
+    Keyed *room = sorts_all ? cpu_scratch(2 * cols * threads * sizeof *room) : NULL;
+    if (sorts_all && !room) return "out of memory for the sort's working space";
+#pragma omp parallel for num_threads(threads) schedule(static)
     for (int64_t row = 0; row < args->x.rows; row++) {
         Array x = {matrix_row(&args->x, row), args->x.dtype};
         char *values = matrix_row(&args->values, row);
         int64_t *indices = args->indices + row * k;
-        sort_best(x, args->x.cols, indices, k);
+        if (sorts_all)
+            sort_all(x, args->rising, cols, indices, k, room + 2 * cols * omp_get_thread_num());
+        else
+            sort_best(x, args->rising, cols, indices, k);
         for (int64_t i = 0; i < k; i++)
             memcpy(values + i * size, array_from(x, indices[i]++).data, size);
     }

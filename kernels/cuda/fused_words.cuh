@@ -49,6 +49,7 @@ static __device__ unsigned short narrow(float value) {
 #define k_sqrt sqrtf
 #define k_tanh tanhf
 #define k_sigmoid(x) (1.0F / (1.0F + expf(-(x))))
+#define k_softplus(x) (fmaxf(x, 0.0F) + log1pf(expf(-fabsf(x))))
 #define k_floor floorf
 #define k_sin sinf
 #define k_cos cosf

@@ -1,6 +1,10 @@
 /* Element-wise ops and random numbers. */
 #include "kernels/cuda/device.cuh"
 
+DEVICE float softplus(float x) {
+    return fmaxf(x, 0) + log1pf(expf(-fabsf(x)));
+}
+
 DEVICE float on_floats(MapOp op, float a, float b, float c) {
     float sine, cosine;
     switch (op) {
@@ -16,6 +20,8 @@ DEVICE float on_floats(MapOp op, float a, float b, float c) {
     case MAP_COS: sine_and_cosine(a, &sine, &cosine); return op == MAP_SIN ? sine : cosine;
     case MAP_TANH: return tanhf(a);
     case MAP_SIGMOID: return sigmoid(a);
+    case MAP_SOFTPLUS: return softplus(a);
+    case MAP_LOGSIGMOID: return -softplus(-a);
     case MAP_ERF: return erff(a);
     case MAP_ISFINITE: return fabsf(a) < INFINITY;
     case MAP_ADD: return a + b;

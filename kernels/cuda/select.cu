@@ -62,14 +62,20 @@ DEVICE void write_ranked(const TopkArgs &args, int64_t row, int64_t rank, int64_
     args.indices[row * args.values.cols + rank] = col + 1;
 }
 
+/* In rising order, NaN comes last. */
+DEVICE uint64_t rank_key(Array x, int64_t at, bool rising) {
+    uint64_t key = order_key(x, at, false);
+    return rising ? ~key : key;
+}
+
 /* Each element counts those before it, and gives up at k. */
 static __global__ void rank_elements(TopkArgs args) {
     FOR_EACH(item, args.x.rows * args.x.cols) {
         int64_t row = item / args.x.cols, col = item % args.x.cols, rank = 0, k = args.values.cols;
         Array x = row_array(args.x, row);
-        uint64_t own = order_key(x, col, false);
+        uint64_t own = rank_key(x, col, args.rising);
         for (int64_t other = 0; other < args.x.cols && rank < k; other++)
-            rank += Better()({own, col}, {order_key(x, other, false), other}).at != col;
+            rank += Better()({own, col}, {rank_key(x, other, args.rising), other}).at != col;
         if (rank < k) write_ranked(args, row, rank, col);
     }
 }
@@ -78,13 +84,13 @@ static __global__ void rank_elements(TopkArgs args) {
 enum Digit { LOW_WORD, HIGH_WORD, ROW };
 
 /* A pair's value is its element's number. */
-static __global__ void write_digits(Matrix x, Pairs pairs, Digit digit) {
+static __global__ void write_digits(Matrix x, Pairs pairs, Digit digit, bool rising) {
     FOR_EACH(i, pairs.count) {
         uint32_t element = digit == LOW_WORD ? (uint32_t)i : pairs.values[i],
                  row = element / (uint32_t)x.cols, col = element % (uint32_t)x.cols;
         pairs.values[i] = element;
         pairs.keys[i] = digit == ROW ? row
-                                     : (uint32_t)(order_key(row_array(x, row), col, false) >>
+                                     : (uint32_t)(rank_key(row_array(x, row), col, rising) >>
                                                   (digit == HIGH_WORD ? 32 : 0));
     }
 }
@@ -101,7 +107,7 @@ static __global__ void take_first(TopkArgs args, const uint32_t *elements) {
 static void sort_rows(const TopkArgs &args) {
     Pairs pairs = {};
     auto sort_by = [&](Digit digit, int bits) {
-        launch(write_digits, for_each(pairs.count), args.x, pairs, digit);
+        launch(write_digits, for_each(pairs.count), args.x, pairs, digit, args.rising);
         return cub_sort(pairs, bits);
     };
     if (scratch_for_pairs(args.x.rows * args.x.cols, 32, 0, &pairs) && sort_by(LOW_WORD, 32) &&

@@ -47,7 +47,7 @@
 ---@field reduce fun(op: string, x: Tensor, dim: integer, into?: Tensor): Tensor
 ---@field cumsum fun(x: Tensor, dim: integer): Tensor
 ---@field softmax fun(x: Tensor, log?: boolean): Tensor
----@field topk fun(x: Tensor, k: integer): Tensor, Tensor
+---@field topk fun(x: Tensor, k: integer, rising?: boolean): Tensor, Tensor
 ---@field gather fun(from: Tensor, dim: integer, index: Tensor, base: integer): Tensor
 ---@field scatter fun(to: Tensor, dim: integer, index: Tensor, x: Tensor, base: integer): Tensor
 ---@field scatter_add fun(to: Tensor, dim: integer, index: Tensor, x: Tensor, base: integer): Tensor

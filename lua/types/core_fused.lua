@@ -66,9 +66,11 @@ function core.dropout(x, p, key, row_ids, residual, dtype) end
 ---@param logits Tensor
 ---@param targets Tensor i32, one a row
 ---@param smoothing number
----@param grad_scale Tensor? if given, the logits become their gradient times this
+---@param grad_scale Tensor? if given, the logits become their gradient times this: one number,
+---or one a row
+---@param cap number? if above 0, a logit x counts as cap * tanh(x / cap)
 ---@return Tensor losses one a row
-function core.cross_entropy(logits, targets, smoothing, grad_scale) end
+function core.cross_entropy(logits, targets, smoothing, grad_scale, cap) end
 
 ---@param x Tensor
 ---@param total Tensor one value, to which the sum of squares is added

@@ -57,6 +57,11 @@ local function long_orders(_, size)
   local large = whole * 2 ^ 31 + whole % 3
   return select(2, x:topk(size)) % 7,
     select(2, large:topk(9)) % 7,
+    select(2, x:sort()) % 7,
+    select(2, x:narrow(2, 45, 110):sort()) % 7,
+    select(2, large:sort()) % 7,
+    x[2]:softplus(),
+    x[2]:logsigmoid(),
     x[1]:topk(1),
     x:argmax(2) % 7,
     x:transpose():argmin(1) % 7,

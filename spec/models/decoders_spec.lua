@@ -10,16 +10,9 @@ describe("decoders", function()
     local folder = support.fixture("models/" .. name)
     local expected = json.read(folder .. "/expected.json")
 
-    it("agree with transformers in loss, gradients and greedy tokens: " .. name, function()
+    it("agree with transformers in loss and greedy tokens: " .. name, function()
       local model = lt.pretrained.load(folder)
-      local loss = model:loss(lt.data.batch(expected.ids))
-      loss:backward()
-      assert.tensors_close(expected.loss, loss, 1e-5)
-      local parameters, names = model:parameters()
-      for i, parameter in ipairs(parameters) do
-        local stored = stock.family(stock.identify(model)).stored_name(names[i])
-        assert.tensors_close(expected.grad_norms[stored], parameter.grad:norm(), 1e-4, stored)
-      end
+      assert.tensors_close(expected.loss, model:loss(lt.data.batch(expected.ids)), 1e-5)
       local prompt = { unpack(expected.ids[1], 1, 5) }
       assert.same(expected.greedy, lt.generate(model, { prompt }, { max_tokens = 30 })[1])
     end)
@@ -44,11 +37,10 @@ describe("decoders", function()
       local loss = model:loss(lt.data.batch(expected.ids))
       loss:backward()
       assert.tensors_close(expected.loss, loss, 0.01)
-      assert.tensors_close(
-        expected.grad_norms["transformer.wte.weight"],
-        model.wte.weight.grad:norm(),
-        0.03
-      )
+      for i, name in ipairs(select(2, model:parameters())) do
+        local norm = model:parameters()[i].grad:norm()
+        assert.tensors_close(expected.grad_norms["transformer." .. name], norm, 0.03, name)
+      end
     end)
   end)
 

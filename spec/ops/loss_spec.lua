@@ -10,6 +10,19 @@ describe("the loss", function()
       assert.tensors_close(-(math.log(0.75) + math.log(0.5)) / 2, loss)
     end)
 
+    it("caps the logits, with smoothing too, as the generic ops do", function()
+      for dtype, tolerance in pairs({ f32 = 1e-5, bf16 = 1e-2 }) do
+        local logits, targets =
+          (tensors.maker(1)(3, 37) * 3):to(dtype), lt.tensor({ 36, -1, 0 }, "i32")
+        local x, y = logits:clone():requires_grad_(), logits:to("f32"):clone():requires_grad_()
+        local fused = lt.cross_entropy(x, targets, { smoothing = 0.1, logit_cap = 2 })
+        local plain = lt.cross_entropy((y / 2):tanh() * 2, targets, { smoothing = 0.1 });
+        (fused + plain):backward()
+        assert.tensors_close(plain, fused, 1e-5)
+        assert.tensors_close(y.grad, x.grad, tolerance / 10)
+      end
+    end)
+
     it("normalises rows as the definitions say", function()
       local x, gain = tensors.maker(1)(3, 37), lt.full({ 37 }, 2)
       local centred = x - x:mean(2, true)
@@ -65,6 +78,25 @@ describe("the loss", function()
     end
     assert.tensors_close(parts, whole, 1e-5)
     assert.tensors_close(expected, lt.cat({ hidden.grad, weight.grad:narrow(1, 1990, 20) }), 1e-3)
+  end)
+
+  it("refuses a cap that is not a positive number", function()
+    assert.raises("logit_cap must be a positive number", function()
+      tensors.gpt2({ logit_cap = -1 }):loss(lt.data.batch({ { 1, 2 } }))
+    end)
+  end)
+
+  it("passes a gradient to a scale, as rotary does to frequencies and full to a value", function()
+    local make, targets = tensors.maker(3), lt.tensor({ 0, 3, 1 }, "i32")
+    local hidden, head = make(3, 8), make(4, 8)
+    lt.gradcheck(function(scale)
+      return lt.linear_cross_entropy(hidden, head, nil, targets, { scale = scale })
+        + lt.cross_entropy(hidden, targets, { scale = scale })
+        + lt.full({ 2, 2 }, scale):sum()
+    end, { make(1) })
+    lt.gradcheck(function(x, frequencies)
+      return lt.rotary(x, targets, frequencies)
+    end, { hidden, make(2) })
   end)
 
   it("names a target beyond the vocabulary", function()

@@ -72,13 +72,14 @@ static int bind_softmax(lua_State *L) {
     return 1;
 }
 
-/* topk(x, k) -> values, indices; over the last dimension */
+/* topk(x, k, rising?) -> values, indices; over the last dimension */
 static int bind_topk(lua_State *L) {
+    bool rising = lua_toboolean(L, 3);
     const Tensor *x = check_contiguous(L, 1);
     if (x->rank == 0) bind_error(L, "the input needs a dimension");
     int last = x->rank - 1;
     Tensor shape = resized(x, last, check_integer(L, 2, "k", 0, x->shape[last]));
-    TopkArgs args;
+    TopkArgs args = {.rising = rising};
     tensor_matrix(x, &args.x);
     tensor_matrix(push_like(L, &shape, x->dtype), &args.values);
     args.indices = tensor_data(push_like(L, &shape, DTYPE_I64));

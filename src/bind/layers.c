@@ -91,13 +91,19 @@ static int bind_dropout(lua_State *L) {
     return 1;
 }
 
-/* cross_entropy(logits, targets, smoothing, grad_scale?) -> losses */
+/* cross_entropy(logits, targets, smoothing, grad_scale?, cap?) -> losses
+ * The scale is one value, or a vector with one for each row. */
 static int bind_cross_entropy(lua_State *L) {
-    lua_settop(L, 4);
+    lua_settop(L, 5);
     Device *device = tensor_device(check_tensor(L, 1));
-    CrossEntropyArgs args = {.grad_scale = opt_elements(L, 4, "the scale", device, DTYPE_F32, 1)};
-    args.logits = args.grad_scale ? output_rows(L, check_output(L, 1), "the logits", device)
-                                  : check_rows(L, 1, "the logits", device);
+    bool derives = !lua_isnil(L, 4);
+    CrossEntropyArgs args = {.scale_per_row = derives && tensor_count(check_tensor(L, 4)) != 1};
+    args.logits = derives ? output_rows(L, check_output(L, 1), "the logits", device)
+                          : check_rows(L, 1, "the logits", device);
+    if (derives)
+        args.grad_scale =
+            check_floats(L, 4, "the scale", device, args.scale_per_row ? args.logits.rows : 1);
+    if (!lua_isnil(L, 5)) args.cap = (float)check_number(L, 5, "the cap", 0, FLT_MAX);
     args.targets = check_elements(L, check_contiguous(L, 2), "the targets", device, DTYPE_I32,
                                   args.logits.rows);
     args.smoothing = (float)check_number(L, 3, "the label smoothing", 0, 1);

@@ -15,6 +15,7 @@ local core = require("luatrain._core")
 ---@field scored? Tensor the rows that have a target, from 0; nil if all do
 ---@field targets Tensor i32, one for each scored row
 ---@field count integer scored rows
+---@field counts integer[] those of each sample
 ---@field weight number their share of the step's, on all ranks
 ---@field source? { tokens: Tensor, sequences: luatrain.Packing }
 ---@field samples luatrain.Sample[]
@@ -46,8 +47,9 @@ end
 local function batch(samples, options)
   local first = options and options.first or 0
   local tokens, targets, scored, sizes, owners, rows, count = {}, {}, {}, {}, {}, 0, 0
+  local counts = {}
   for i, sample in ipairs(samples) do
-    local ids, unscored = sample.ids or sample, sample.unscored
+    local ids, unscored, before = sample.ids or sample, sample.unscored, count
     for j = 1, #ids - 1 do
       tokens[rows + j] = ids[j]
       if not (unscored and unscored[j + 1]) then
@@ -55,6 +57,7 @@ local function batch(samples, options)
         targets[count], scored[count] = ids[j + 1], rows + j - 1
       end
     end
+    counts[i] = count - before
     for _, size in ipairs(sample.cuts or { math.max(#ids - 1, 0) }) do
       sizes[#sizes + 1], owners[#sizes + 1], rows = size, first + i - 1, rows + size
     end
@@ -66,6 +69,7 @@ local function batch(samples, options)
     scored = count < rows and core.from_list(scored, "i32") or nil,
     targets = core.from_list(targets, "i32"),
     count = count,
+    counts = counts,
     weight = 1,
     source = sources and pack_sources(samples, first) or nil,
     samples = samples,

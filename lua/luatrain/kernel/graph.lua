@@ -135,6 +135,7 @@ end
 function methods.sign(x) return x:gt(0) - x:lt(0) end
 function methods.rsqrt(x) return 1 / x:sqrt() end
 function methods.relu(x) return graph.where(x:le(0), 0, x) end
+function methods.logsigmoid(x) return -make("softplus", -x) end
 function methods.silu(x) return x * x:sigmoid() end
 function methods.gelu(x) return x * (x * (1.5957691216057308 + 0.07135481627260025 * x * x)):sigmoid() end
 function methods.gelu_erf(x) return x * make("cdf", x) end
@@ -148,6 +149,11 @@ end
 
 function methods.minimum(a, b)
   return graph.where(make("lt", a, b), a, graph.where(make("gt", a, b), b, a * 0.5 + b * 0.5))
+end
+
+function methods.softplus(x, beta, threshold)
+  local y = beta and make("softplus", x * beta) / beta or make("softplus", x)
+  return threshold and graph.where((x * (beta or 1)):gt(threshold), x, y) or y
 end
 
 function methods.clamp(x, low, high)
@@ -181,6 +187,7 @@ local RULES = {
   sin = function(d, _, x) return d * x:cos() end,
   cos = function(d, _, x) return -d * x:sin() end,
   sigmoid = function(d, _, x) return d * make("bell", x) end,
+  softplus = function(d, _, x) return d * x:sigmoid() end,
   tanh = function(d, _, x) return d * (make("bell", x * 2) * 4) end,
   erf = function(d, _, x) return d * (-(x * x)):exp() * (2 / math.sqrt(math.pi)) end,
   cdf = function(d, _, x) return d * (x * x * -0.5):exp() * (2 * math.pi) ^ -0.5 end,

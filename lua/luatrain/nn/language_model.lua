@@ -5,14 +5,16 @@
 ---those sequences as well.
 local Module = require("luatrain.nn.module")
 local core = require("luatrain._core")
+local create = require("luatrain.tensor.create")
 local index = require("luatrain.ops.index")
 local loss = require("luatrain.ops.loss")
-local operand = require("luatrain.ops.operand")
-local precision = require("luatrain.tensor.precision")
+local recompute = require("luatrain.autograd.recompute")
 local scope = require("luatrain.tensor.scope")
+local settings = require("luatrain.util.settings")
+local shape = require("luatrain.ops.shape")
 
 ---@class luatrain.LanguageModel: luatrain.Module
----@field config table holds at least `vocab_size` and `max_length`
+---@field config table holds at least `vocab_size` and `max_length`, and perhaps a `logit_cap`
 ---@field cacheable? boolean whether rows meet only in lt.attention, so that a cache is exact
 ---@field head fun(self: luatrain.LanguageModel): Tensor, Tensor?
 ---@field encode? fun(self: luatrain.LanguageModel, tokens: Tensor, rows: luatrain.Packing): Tensor
@@ -29,14 +31,74 @@ function LanguageModel:states(batch)
   return batch.scored and index.embedding(states, batch.scored) or states
 end
 
+---@param model luatrain.LanguageModel
+---@return number?
+local function cap_of(model)
+  return model.config and model.config.logit_cap
+end
+
+---All the logits of some states, in f32, with a gradient.
 ---@param states Tensor
----@return Tensor logits in f32, as bf16 would make ties. They have no gradient: `loss` has that.
+---@return Tensor logits [rows, vocabulary]
 function LanguageModel:logits(states)
   local weight, bias = self:_head()
-  local dtype, rows = precision.get(), operand.rows(states)
-  local out = core.empty({ core.size(rows, 1), core.size(weight, 1) }, "f32", core.device(rows))
-  local factor = operand.flip(operand.as(weight, dtype))
-  return (core.matmul(operand.as(rows, dtype), factor, { out = out, bias = bias }))
+  return scope(loss.logits, states, weight, bias, cap_of(self))
+end
+
+---For a model that has its own `logits`. Each block is made again in the backward pass.
+---@param model luatrain.LanguageModel
+---@param states Tensor
+---@param targets Tensor
+---@return Tensor
+local function own_log_probs(model, states, targets)
+  local function pick(rows, wanted)
+    return model:logits(rows):to("f32"):log_softmax():gather(2, wanted:unsqueeze(2) + 1):squeeze(2)
+  end
+  local rows, parts = #states, {}
+  local height = math.max(1, (loss.block_shape(states, (model:_head()))))
+  for first = 1, math.max(rows, 1), height do
+    local count = math.min(height, rows - first + 1)
+    parts[#parts + 1] =
+      scope(recompute, pick, states:narrow(1, first, count), targets:narrow(1, first, count))
+  end
+  return shape.cat(parts)
+end
+
+---@param values Tensor one for each scored token
+---@param counts integer[] each sample's tokens
+---@return Tensor sums
+local function sum_samples(values, counts)
+  local owners = {}
+  for sample, count in ipairs(counts) do
+    for _ = 1, count do
+      owners[#owners + 1] = sample
+    end
+  end
+  return create.zeros(#counts):scatter_add(1, core.from_list(owners, "i32"), values)
+end
+
+local check_log_probs = settings.checker("log_probs", "per")
+
+---The log-probability of each scored token in order, or their sum for each sample: f32, with a
+---gradient. It never holds all logits.
+---@param batch luatrain.Batch
+---@param options? { per: "token"|"sample"|nil }
+---@return Tensor
+function LanguageModel:log_probs(batch, options)
+  check_log_probs(options)
+  local per = type(options) == "table" and (options.per or "token") or options == nil and "token"
+  if per ~= "token" and per ~= "sample" then
+    error('log_probs: the options must be { per = "token" } or { per = "sample" }', 0)
+  elseif type(batch) ~= "table" or not core.is_tensor(batch.targets) then
+    error("log_probs: expected a batch, as lt.data.batch makes one", 0)
+  end
+  return scope(function()
+    local states, weight, bias = self:states(batch), self:_head()
+    local values = self.logits == LanguageModel.logits
+        and loss.log_probs(states, weight, bias, batch.targets, cap_of(self))
+      or own_log_probs(self, states, batch.targets)
+    return per == "sample" and sum_samples(values, batch.counts) or values
+  end)
 end
 
 ---The batch's share of its step's mean loss, so that the shares add up.
@@ -47,6 +109,7 @@ function LanguageModel:loss(batch, smoothing)
   return scope(function()
     local weight, bias = self:_head()
     local options = { smoothing = smoothing, scale = batch.weight / math.max(batch.count, 1) }
+    options.logit_cap = cap_of(self)
     return loss.linear_cross_entropy(self:states(batch), weight, bias, batch.targets, options)
   end)
 end

@@ -16,6 +16,9 @@ local precision = require("luatrain.tensor.precision")
 ---@field bias? Tensor [heads, Tq + Tk - 1], for the distances key - query from 1 - Tk to Tq - 1
 ---@field dropout? luatrain.Mask
 
+local KEYS = "heads kv_heads sequences keys causal window scale bias dropout"
+local check_options = require("luatrain.util.settings").checker("attention", KEYS)
+
 ---@param packed Tensor q, k and v side by side
 ---@param settings table
 ---@return Tensor, Tensor, Tensor
@@ -94,6 +97,7 @@ local function settings_for(q, k, options)
   if type(options) ~= "table" or type(options.heads) ~= "number" then
     error("attention: the last argument must be a table of options, with `heads`", 0)
   end
+  check_options(options)
   local heads, kv_heads, mask = options.heads, options.kv_heads or options.heads, options.dropout
   local queries = options.sequences or equal_lengths(q)
   local alike = options.sequences

@@ -18,6 +18,7 @@ local core = require("luatrain._core")
 ---@field cos luatrain.Unary
 ---@field tanh luatrain.Unary
 ---@field sigmoid luatrain.Unary
+---@field logsigmoid luatrain.Unary
 ---@field erf luatrain.Unary
 ---@field relu luatrain.Unary
 ---@field gelu luatrain.Unary the tanh form, as in GPT-2
@@ -51,6 +52,7 @@ end
 ---@param name string
 ---@param saves "input"|"output"|nil
 ---@param derive fun(dy: Tensor, saved: Tensor): Tensor
+---@return luatrain.Unary
 local function unary(name, saves, derive)
   rawset(
     Tensor,
@@ -66,6 +68,7 @@ local function unary(name, saves, derive)
       end,
     })
   )
+  return Tensor[name]
 end
 
 ---@alias luatrain.Partial fun(dy: Tensor, a: Tensor, b: Tensor): Tensor
@@ -111,6 +114,8 @@ unary("sin", "input", function(dy, x) return dy * x:cos() end)
 unary("cos", "input", function(dy, x) return -dy * x:sin() end)
 unary("tanh", "output", function(dy, y) return dy * (-y * y + 1) end)
 unary("sigmoid", "output", function(dy, y) return dy * y * (-y + 1) end)
+unary("logsigmoid", "input", function(dy, x) return dy * (-x):sigmoid() end)
+local softplus = unary("softplus", "input", function(dy, x) return dy * x:sigmoid() end)
 unary("erf", "input", function(dy, x) return dy * (-x * x):exp() * (2 / math.sqrt(math.pi)) end)
 for _, name in ipairs({ "relu", "gelu", "gelu_erf", "silu" }) do
   unary(name, "input", function(dy, x) return map(name .. "_grad", dy, x) end)
@@ -172,6 +177,15 @@ end
 function Tensor:clamp(low, high)
   local raised = low and elementwise.where(self:lt(low), low, self) or self
   return high and elementwise.where(raised:gt(high), high, raised) or raised
+end
+
+---log(1 + exp(beta x)) / beta, or x itself where beta x is above the threshold.
+---@param beta? number 1 by default
+---@param threshold? number 20 by default, where f32 cannot tell the two apart
+---@return Tensor
+function Tensor:softplus(beta, threshold)
+  local y = beta and softplus(self * beta) / beta or softplus(self)
+  return threshold and elementwise.where((self * (beta or 1)):gt(threshold), self, y) or y
 end
 
 local convert = autograd.op("to", {

@@ -76,6 +76,8 @@ local dropout = autograd.op("dropout", {
   end,
 })
 
+local check_mask = require("luatrain.util.settings").checker("dropout", "p key row_ids")
+
 ---residual + dropout(x)
 ---@param x Tensor
 ---@param mask number|luatrain.Mask|nil a probability draws from this rank's general stream
@@ -83,6 +85,7 @@ local dropout = autograd.op("dropout", {
 ---@return Tensor
 function layers.dropout(x, mask, residual)
   if not mask or mask == 0 then return residual and residual + x or x end
+  check_mask(mask)
   if type(mask) == "number" then mask = { p = mask, key = random.next_key() } end
   return dropout(x, residual, mask)
 end
@@ -91,12 +94,18 @@ end
 ---@type fun(x: Tensor, positions: Tensor, frequencies: Tensor): Tensor
 layers.rotary = autograd.op("rotary", {
   forward = function(ctx, x, positions, frequencies)
-    ctx:save(positions, frequencies)
+    ctx:save(positions, frequencies, ctx:needs(3) and x or nil)
     return core.rotary(x, positions, frequencies, false)
   end,
   backward = function(ctx, dy)
-    local positions, frequencies = ctx:saved()
-    return core.rotary(dy, positions, frequencies, true)
+    local positions, frequencies, x = ctx:saved()
+    local dx = core.rotary(dy, positions, frequencies, true)
+    if not x or core.numel(x) == 0 then return dx end
+    local halves = { core.numel(positions), -1, 2, core.numel(frequencies) }
+    local x1, x2 = x:to("f32"):reshape(halves):split({ 1, 1 }, 3)
+    local dx1, dx2 = dx:to("f32"):reshape(halves):split({ 1, 1 }, 3)
+    local dangles = (x1 * dx2 - x2 * dx1):sum(3):sum(2)
+    return dx, nil, (dangles * positions:reshape(-1, 1)):sum(1):reshape(frequencies:shape())
   end,
 })
 

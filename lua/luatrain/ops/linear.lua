@@ -4,6 +4,7 @@ local core = require("luatrain._core")
 local operand = require("luatrain.ops.operand")
 local precision = require("luatrain.tensor.precision")
 
+local check_options = require("luatrain.util.settings").checker("linear", "activation in_out")
 local flip = operand.flip
 
 ---@param rows Tensor
@@ -88,6 +89,7 @@ local linear = autograd.op("linear", {
 ---@param options? luatrain.LinearOptions
 ---@return Tensor
 return function(x, weight, bias, options)
+  check_options(options)
   local in_out = options and options.in_out
   if core.dim(weight) ~= 2 or core.size(x, -1) ~= core.size(weight, in_out and 1 or 2) then
     local format = "linear: cannot apply a %s weight to %s"

@@ -4,6 +4,7 @@ local core = require("luatrain._core")
 local create = require("luatrain.tensor.create")
 local operand = require("luatrain.ops.operand")
 local precision = require("luatrain.tensor.precision")
+local settings = require("luatrain.util.settings")
 
 local loss = {}
 
@@ -19,38 +20,82 @@ end
 ---@class luatrain.LossOptions
 ---@field smoothing? number label smoothing, as in PyTorch
 ---@field scale? number multiplies the sum over rows; by default the result is their mean
+---@field logit_cap? number a logit x counts as cap * tanh(x / cap); 0 or nil for none
+
+---@alias luatrain.Scoring { smoothing: number, cap: number }
+
+---@param cap any
+---@return number cap 0 for none
+function loss.read_cap(cap)
+  if cap and not (type(cap) == "number" and (cap == 0 or cap >= 1e-30 and cap <= 1e30)) then
+    error(("logit_cap must be a positive number, or 0 for none, not %s"):format(tostring(cap)), 0)
+  end
+  return cap or 0
+end
 
 ---@param targets Tensor
 ---@param options? luatrain.LossOptions
 ---@return Tensor targets an i32 vector
----@return number smoothing
+---@return luatrain.Scoring
 ---@return number|Tensor scale
 local function read_options(targets, options)
   if core.dtype(targets):find("f") then error("cross_entropy: targets must be integers", 0) end
-  targets = core.reshape(targets, { core.numel(targets) }):to("i32")
-  local scale = options and options.scale or targets:ge(0):sum():maximum(1) ^ -1
-  return targets, options and options.smoothing or 0, scale
+  options, targets = options or {}, core.reshape(targets, { core.numel(targets) }):to("i32")
+  local scale = options.scale or targets:ge(0):sum():maximum(1) ^ -1
+  if
+    core.is_tensor(scale) and core.numel(scale --[[@as Tensor]]) ~= 1
+  then
+    error("cross_entropy: the scale must be one number. model:log_probs gives each row's loss.", 0)
+  end
+  return targets,
+    { smoothing = options.smoothing or 0, cap = loss.read_cap(options.logit_cap) },
+    scale
+end
+
+---@param logits Tensor
+---@param targets Tensor
+---@param how luatrain.Scoring
+---@param factor? Tensor one number, or one a row: the logits become their gradient times this
+---@return Tensor losses one a row
+local function row_losses(logits, targets, how, factor)
+  return core.cross_entropy(logits, targets, how.smoothing, factor, how.cap)
 end
 
 local of_logits = autograd.op("cross_entropy", {
-  forward = function(ctx, logits, targets, smoothing, scale)
-    ctx:save(logits, targets, smoothing, scale)
-    return core.cross_entropy(logits, targets, smoothing):sum() * scale
+  forward = function(ctx, logits, targets, how, scale)
+    ctx:save(logits, targets, how, scale)
+    return row_losses(logits, targets, how):sum() * scale
   end,
   backward = function(ctx, dy)
-    local logits, targets, smoothing, scale = ctx:saved()
+    local logits, targets, how, scale = ctx:saved()
     local gradient = logits:clone()
-    core.cross_entropy(gradient, targets, smoothing, dy * scale)
-    return gradient
+    local losses = row_losses(gradient, targets, how, dy * scale)
+    return gradient, nil, nil, ctx:needs(4) and dy * losses:sum() or nil
   end,
 })
+
+local KEYS = "smoothing scale logit_cap"
+local check_options = settings.checker("cross_entropy", KEYS)
+local check_linear_options = settings.checker("linear_cross_entropy", KEYS)
 
 ---@param logits Tensor [..., vocabulary]
 ---@param targets Tensor token ids, from 0; a negative one is not scored
 ---@param options? luatrain.LossOptions
 ---@return Tensor
 function loss.cross_entropy(logits, targets, options)
+  check_options(options)
   return of_logits(logits, read_options(targets, options))
+end
+
+---@param hidden Tensor
+---@param weight Tensor
+---@return integer height the rows of a block of logits
+---@return integer stride so that rows start on cache lines
+function loss.block_shape(hidden, weight)
+  local rows, stride = core.size(hidden, 1), math.ceil(core.size(weight, 1) / ROUND) * ROUND
+  local bytes = rows * stride * (core.dtype(hidden) == "f32" and 4 or 2)
+  local blocks = math.max(1, math.ceil(bytes / loss.block_bytes(core.device(hidden))))
+  return math.min(rows, math.ceil(rows / blocks / ROUND) * ROUND), stride
 end
 
 ---Calls `visit` with each block of logits, which is its to change.
@@ -60,10 +105,7 @@ end
 ---@param visit fun(logits: Tensor, first: integer, count: integer)
 local function each_block(hidden, weight, bias, visit)
   local dtype, rows, vocabulary = core.dtype(hidden), core.size(hidden, 1), core.size(weight, 1)
-  local stride = math.ceil(vocabulary / ROUND) * ROUND -- rows that start on cache lines
-  local blocks =
-    math.ceil(rows * stride * (dtype == "f32" and 4 or 2) / loss.block_bytes(core.device(hidden)))
-  local height = math.min(rows, math.ceil(rows / math.max(blocks, 1) / ROUND) * ROUND)
+  local height, stride = loss.block_shape(hidden, weight)
   local room = core.empty({ height, stride }, dtype, core.device(hidden))
   local factor = operand.flip(operand.as(weight, dtype))
   for first = 1, rows, math.max(height, 1) do
@@ -74,12 +116,50 @@ local function each_block(hidden, weight, bias, visit)
   end
 end
 
+---Takes the gradient of some rows' logits back to an op's first three arguments.
+---@param ctx luatrain.Context of an op on `hidden`, `weight` and a bias
+---@param dlogits Tensor
+---@param hidden Tensor
+---@param weight Tensor
+---@param dhidden Tensor? receives those rows
+---@param first integer
+local function through_head(ctx, dlogits, hidden, weight, dhidden, first)
+  local count = core.size(dlogits, 1)
+  if dhidden then
+    local out = core.narrow(dhidden, 1, first, count)
+    core.matmul(dlogits, operand.as(weight, core.dtype(hidden)), { out = out })
+  end
+  if ctx:needs(2) then
+    local out, accumulate = ctx:gradient(2)
+    local rows = core.narrow(hidden, 1, first, count)
+    core.matmul(operand.flip(dlogits), rows, { out = out, accumulate = accumulate })
+  end
+  if ctx:needs(3) then
+    local dbias, mark = ctx:gradient_sum(3), core.scope_open() -- the sum may copy the block
+    core.reduce("sum", dlogits, 1, dbias)
+    core.scope_close(mark)
+  end
+end
+
+---@param ctx luatrain.Context
+---@param hidden Tensor
+---@return Tensor? dhidden room for it, if it is needed
+local function room_for_gradient(ctx, hidden)
+  if not ctx:needs(1) then return nil end
+  return core.empty(core.shape(hidden), core.dtype(hidden), core.device(hidden))
+end
+
 ---@param value Tensor lazy; receives the loss
 ---@param total Tensor
 ---@param scale number|Tensor
 local function fill_loss(value, total, scale)
   core.refill(value)
-  core.map("mul", value, total, scale)
+  core.map(
+    "mul",
+    value,
+    total,
+    core.is_tensor(scale) and core.reshape(scale --[[@as Tensor]], {}) or scale
+  )
 end
 
 ---@param value Tensor lazy
@@ -87,13 +167,12 @@ end
 ---@param weight Tensor
 ---@param bias Tensor?
 ---@param targets Tensor
----@param smoothing number
+---@param how luatrain.Scoring
 ---@param scale number|Tensor
-local function score(value, hidden, weight, bias, targets, smoothing, scale)
+local function score(value, hidden, weight, bias, targets, how, scale)
   local mark, total = core.scope_open(), create.zeros({}, "f32", core.device(hidden))
   each_block(hidden, weight, bias, function(logits, first, count)
-    local wanted = core.narrow(targets, 1, first, count)
-    core.reduce("sum", core.cross_entropy(logits, wanted, smoothing), 1, total)
+    core.reduce("sum", row_losses(logits, core.narrow(targets, 1, first, count), how), 1, total)
   end)
   fill_loss(value, total, scale)
   core.scope_close(mark)
@@ -102,41 +181,49 @@ end
 -- The blocks run in the backward pass, so that the projection is done once. Until then the loss is
 -- lazy, and reading it runs them forwards alone.
 local of_projection = autograd.op("linear_cross_entropy", {
-  forward = function(ctx, hidden, weight, bias, targets, smoothing, scale)
+  forward = function(ctx, hidden, weight, bias, targets, how, scale)
     local value = core.lazy({}, "f32", core.device(hidden))
     hidden = operand.as(hidden, precision.get())
-    ctx:save(hidden, weight, bias, targets, smoothing, scale)
+    ctx:save(hidden, weight, bias, targets, how, scale)
     if ctx._inputs then
       ctx.value = core.keep(core.alias(value, true))
     else
-      score(value, hidden, weight, bias, targets, smoothing, scale)
+      score(value, hidden, weight, bias, targets, how, scale)
     end
     return value
   end,
   backward = function(ctx, dy)
-    local hidden, weight, bias, targets, smoothing, scale = ctx:saved()
-    local dtype, device = core.dtype(hidden), core.device(hidden)
-    local total, factor = create.zeros({}, "f32", device), dy * scale
-    local dhidden = ctx:needs(1) and core.empty(core.shape(hidden), dtype, device) or nil
+    local hidden, weight, bias, targets, how, scale = ctx:saved()
+    local total, factor = create.zeros({}, "f32", core.device(hidden)), dy * scale
+    local dhidden = room_for_gradient(ctx, hidden)
     each_block(hidden, weight, bias, function(logits, first, count)
       local wanted = core.narrow(targets, 1, first, count)
-      core.reduce("sum", core.cross_entropy(logits, wanted, smoothing, factor), 1, total)
-      if dhidden then
-        local out = core.narrow(dhidden, 1, first, count)
-        core.matmul(logits, operand.as(weight, dtype), { out = out })
-      end
-      if ctx:needs(2) then
-        local out, accumulate = ctx:gradient(2)
-        local rows = core.narrow(hidden, 1, first, count)
-        core.matmul(operand.flip(logits), rows, { out = out, accumulate = accumulate })
-      end
-      if ctx:needs(3) then core.reduce("sum", logits, 1, ctx:gradient_sum(3)) end
+      core.reduce("sum", row_losses(logits, wanted, how, factor), 1, total)
+      through_head(ctx, logits, hidden, weight, dhidden, first)
     end)
     if core.is_lazy(ctx.value) then fill_loss(ctx.value, total, scale) end
     core.release(ctx.value)
+    if ctx:needs(6) then return dhidden, nil, nil, nil, nil, (dy * total):reshape(scale:shape()) end
     return dhidden
   end,
 })
+
+---@param what string
+---@param hidden Tensor
+---@param weight Tensor
+---@param targets? Tensor
+---@return Tensor rows
+local function fitting_rows(what, hidden, weight, targets)
+  if core.dim(hidden) ~= 2 then hidden = hidden:reshape(-1, hidden:size(-1)) end
+  local fits = core.dim(weight) == 2 and core.size(weight, 2) == core.size(hidden, 2)
+  if not fits or targets and core.numel(targets) ~= core.size(hidden, 1) then
+    local text = operand.describe
+    local rest = targets and (", a %s head and %s targets"):format(text(weight), text(targets))
+      or (" and a %s head"):format(text(weight))
+    error(("%s: %s states%s do not fit"):format(what, text(hidden), rest), 0)
+  end
+  return hidden
+end
 
 ---The cross-entropy of the logits `hidden weight^T + bias`, a block of rows at a time.
 ---@param hidden Tensor [..., width]
@@ -146,13 +233,8 @@ local of_projection = autograd.op("linear_cross_entropy", {
 ---@param options? luatrain.LossOptions
 ---@return Tensor
 function loss.linear_cross_entropy(hidden, weight, bias, targets, options)
-  if core.dim(hidden) ~= 2 then hidden = hidden:reshape(-1, hidden:size(-1)) end
-  local rows, width = core.size(hidden, 1), core.size(hidden, 2)
-  if core.dim(weight) ~= 2 or core.size(weight, 2) ~= width or core.numel(targets) ~= rows then
-    local format, text =
-      "cross_entropy: %s states, a %s head and %s targets do not fit", operand.describe
-    error(format:format(text(hidden), text(weight), text(targets)), 0)
-  end
+  check_linear_options(options)
+  hidden = fitting_rows("cross_entropy", hidden, weight, targets)
   local value = of_projection(hidden, weight, bias, read_options(targets, options))
   local info = core.info(value)
   if info then
@@ -161,6 +243,70 @@ function loss.linear_cross_entropy(hidden, weight, bias, targets, options)
     end
   end
   return value
+end
+
+-- A row's weight is known only in the backward pass, which therefore projects each block again.
+local of_each_row = autograd.op("log_probs", {
+  forward = function(ctx, hidden, weight, bias, targets, how)
+    local values = core.empty({ core.size(hidden, 1) }, "f32", core.device(hidden))
+    local mark = core.scope_open()
+    hidden = operand.as(hidden, precision.get())
+    ctx:save(hidden, weight, bias, targets, how)
+    each_block(hidden, weight, bias, function(logits, first, count)
+      local losses = row_losses(logits, core.narrow(targets, 1, first, count), how)
+      core.map("neg", core.narrow(values, 1, first, count), losses)
+    end)
+    core.scope_close(mark)
+    return values
+  end,
+  backward = function(ctx, dy)
+    local hidden, weight, bias, targets, how = ctx:saved()
+    local dhidden, factors = room_for_gradient(ctx, hidden), -dy
+    each_block(hidden, weight, bias, function(logits, first, count)
+      local wanted = core.narrow(targets, 1, first, count)
+      row_losses(logits, wanted, how, core.narrow(factors, 1, first, count))
+      through_head(ctx, logits, hidden, weight, dhidden, first)
+    end)
+    return dhidden
+  end,
+})
+
+---The log-probability of each row's target, a block of rows at a time.
+---@param hidden Tensor
+---@param weight Tensor
+---@param bias Tensor?
+---@param targets Tensor i32
+---@param cap? number
+---@return Tensor
+function loss.log_probs(hidden, weight, bias, targets, cap)
+  local how = { smoothing = 0, cap = loss.read_cap(cap) }
+  return of_each_row(fitting_rows("log_probs", hidden, weight, targets), weight, bias, targets, how)
+end
+
+local project = autograd.op("logits", {
+  forward = function(ctx, hidden, weight, bias)
+    local shape, dtype = { core.size(hidden, 1), core.size(weight, 1) }, precision.get()
+    local options = { out = core.empty(shape, "f32", core.device(hidden)), bias = bias }
+    hidden = operand.as(hidden, dtype)
+    ctx:save(hidden, weight)
+    return (core.matmul(hidden, operand.flip(operand.as(weight, dtype)), options))
+  end,
+  backward = function(ctx, dy)
+    local hidden, weight = ctx:saved()
+    local dhidden = room_for_gradient(ctx, hidden)
+    through_head(ctx, operand.as(dy, core.dtype(hidden)), hidden, weight, dhidden, 1)
+    return dhidden
+  end,
+})
+
+---@param hidden Tensor
+---@param weight Tensor
+---@param bias Tensor?
+---@param cap? number
+---@return Tensor logits all of them, in f32
+function loss.logits(hidden, weight, bias, cap)
+  local logits = project(fitting_rows("logits", hidden, weight), weight, bias)
+  return loss.read_cap(cap) > 0 and (logits / cap):tanh() * cap or logits
 end
 
 return loss

@@ -110,11 +110,33 @@ function Tensor:log_softmax(dim)
   return softmax(self:transpose(dim, -1), true):transpose(dim, -1)
 end
 
----The `k` largest values along the last dimension, in falling order, and their indices.
----@type fun(x: Tensor, k: integer): Tensor, Tensor
-Tensor.topk = autograd.op("topk", {
-  forward = function(ctx, x, k)
-    local values, indices = core.topk(x, k)
+local logsumexp = autograd.op("logsumexp", {
+  forward = function(ctx, x, dim)
+    local shift = core.size(x, dim) > 0 and core.reduce("max", x, dim):to("f32")
+    shift = shift and core.map("where", nil, shift:isfinite(), shift, 0) or 0
+    local terms = core.map("sub", core.empty(core.shape(x), "f32", core.device(x)), x, shift)
+    local y = core.reduce("sum", core.map("exp", terms, terms), dim):log() + shift
+    ctx:save(x, y)
+    return y
+  end,
+  backward = function(ctx, dy)
+    local x, y = ctx:saved()
+    return dy * (x - y):exp()
+  end,
+})
+
+---log(sum(exp(x))), without overflow.
+---@param dim? integer
+---@param keep_dim? boolean
+---@return Tensor
+function Tensor:logsumexp(dim, keep_dim)
+  if not dim then return logsumexp(self:reshape(self:numel()), 1):reshape({}) end
+  return keep_dim and logsumexp(self, dim) or logsumexp(self, dim):squeeze(dim)
+end
+
+local topk = autograd.op("topk", {
+  forward = function(ctx, x, k, rising)
+    local values, indices = core.topk(x, k, rising)
     ctx:save(indices)
     return values, indices
   end,
@@ -122,3 +144,28 @@ Tensor.topk = autograd.op("topk", {
     core.scatter_add(ctx:gradient_sum(1) --[[@as Tensor]], -1, ctx:saved(), dy, 1)
   end,
 })
+
+---The `k` largest values along the last dimension, in falling order, and their indices.
+---@param k integer
+---@return Tensor values
+---@return Tensor indices
+function Tensor:topk(k)
+  return topk(self, k, false)
+end
+
+---The values in order along a dimension, and their indices. Equal ones keep their order, and NaN is
+---the largest.
+---@param dim? integer the last by default
+---@param descending? boolean
+---@return Tensor values
+---@return Tensor indices
+function Tensor:sort(dim, descending)
+  if type(dim or -1) ~= "number" or type(descending or false) ~= "boolean" then
+    error("sort: give a dimension, and then true for falling order, as in x:sort(-1, true)", 0)
+  end
+  local rows = core.dim(self) == 0 and self:reshape(1) or self
+  rows = rows:transpose(dim or -1, -1)
+  local values, indices = topk(rows, rows:size(-1), not descending)
+  if core.dim(self) == 0 then return values:reshape({}), indices:reshape({}) end
+  return values:transpose(dim or -1, -1), indices:transpose(dim or -1, -1)
+end

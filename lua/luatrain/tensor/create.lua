@@ -14,11 +14,14 @@ local function read_shape(...)
 end
 
 ---@param shape integer[]
----@param value number
+---@param value number|Tensor
 ---@param dtype? luatrain.DType
 ---@param device? string
 ---@return Tensor
 function create.full(shape, value, dtype, device)
+  if type(value) == "userdata" and value:requires_grad() then
+    return value:to(device or value:device()):expand(shape):to(dtype or "f32"):clone()
+  end
   return core.map("copy", core.empty(shape, dtype or "f32", device), value)
 end
 

@@ -16,6 +16,8 @@ local core = require("luatrain._core")
 local Packing = {}
 Packing.__index = Packing
 
+local check_options = require("luatrain.util.settings").checker("pack", "samples past")
+
 local PLACES_A_SAMPLE = 2 ^ 24
 
 ---@class luatrain.PackingOptions
@@ -27,6 +29,7 @@ local PLACES_A_SAMPLE = 2 ^ 24
 ---@param options? luatrain.PackingOptions
 ---@return luatrain.Packing
 function Packing.new(sizes, options)
+  check_options(options)
   local samples, past = options and options.samples, options and options.past
   local starts, positions, row_ids = {}, {}, {}
   local rows, longest, reach, next_id = 0, 0, 0, 0

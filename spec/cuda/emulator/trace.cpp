@@ -85,7 +85,8 @@ int64_t softmax_rows(Call call) {
 
 int64_t score_rows(Call call) {
     const auto &args = call.at<CrossEntropyArgs>(0);
-    return bytes(args.logits) * (args.grad_scale ? 2 : 1) + 8 * args.logits.rows;
+    return bytes(args.logits) * (args.grad_scale ? 2 : 1) +
+           (args.scale_per_row ? 12 : 8) * args.logits.rows;
 }
 
 int64_t sum_in_parts(Call call) {

@@ -58,7 +58,9 @@ cases.FAMILIES = {
         (a:gelu() - b:tanh()) / (b:exp() + 1),
         a:transpose():silu(),
         a:gt(0) * 3 % 2,
-        a:sin()
+        a:sin(),
+        (a * 8):softplus(),
+        (a * 8):logsigmoid()
     end,
   },
   {
@@ -71,6 +73,9 @@ cases.FAMILIES = {
         x:argmin(2),
         x:cumsum(2),
         x:transpose():softmax(),
+        x:logsumexp(1),
+        x:sort(1),
+        select(2, x:floor():sort(2)),
         x:topk(2)
     end,
   },
@@ -108,13 +113,10 @@ cases.FAMILIES = {
   {
     "loss",
     function(make, size)
-      return loss.linear_cross_entropy(
-        make(6, 8),
-        make(size, 8),
-        nil,
-        ids(6, size) - 1,
-        { smoothing = 0.1 }
-      )
+      local hidden, head, targets = make(6, 8), make(size, 8), ids(6, size)
+      return loss.linear_cross_entropy(hidden, head, nil, targets - 1, { smoothing = 0.1 }),
+        loss.cross_entropy(make(6, size), targets - 1, { smoothing = 0.1, logit_cap = 2 }),
+        loss.log_probs(make(6, 8), make(size, 8), nil, targets, 3) * make(6):to("f32")
     end,
   },
   {

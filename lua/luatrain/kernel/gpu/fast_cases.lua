@@ -45,6 +45,7 @@ function fast.sorts_and_scans(make)
   local ids = (create.range(1, 100) % 9 % 6):to("i32")
   return values,
     places % 5,
+    select(2, x:sort()) % 7,
     x:argmax(2) % 7,
     x:min(2),
     x:cumsum(2),
