@@ -1,6 +1,9 @@
 ---Samples, packed end to end without padding.
 local Packing = require("luatrain.tensor.packing")
 local core = require("luatrain._core")
+local ids_of = require("luatrain.data.samples").ids
+
+local check = require("luatrain.util.settings").checker("batch", "first sources")
 
 ---@class luatrain.Sample
 ---@field ids integer[] all but the last are the input, and all but the first the targets
@@ -17,6 +20,9 @@ local core = require("luatrain._core")
 ---@field count integer scored rows
 ---@field counts integer[] those of each sample
 ---@field weight number their share of the step's, on all ranks
+---@field step_tokens integer the step's scored rows on all ranks, or 1 if it has none
+---@field sample_weight number the batch's share of the step's samples
+---@field step_samples integer the step's samples on all ranks
 ---@field source? { tokens: Tensor, sequences: luatrain.Packing }
 ---@field samples luatrain.Sample[]
 
@@ -45,11 +51,12 @@ end
 ---@param options? luatrain.BatchOptions
 ---@return luatrain.Batch
 local function batch(samples, options)
+  check(options)
   local first = options and options.first or 0
   local tokens, targets, scored, sizes, owners, rows, count = {}, {}, {}, {}, {}, 0, 0
   local counts = {}
   for i, sample in ipairs(samples) do
-    local ids, unscored, before = sample.ids or sample, sample.unscored, count
+    local ids, unscored, before = ids_of(sample), sample.unscored, count
     for j = 1, #ids - 1 do
       tokens[rows + j] = ids[j]
       if not (unscored and unscored[j + 1]) then
@@ -71,6 +78,9 @@ local function batch(samples, options)
     count = count,
     counts = counts,
     weight = 1,
+    step_tokens = math.max(count, 1),
+    sample_weight = 1,
+    step_samples = math.max(#samples, 1),
     source = sources and pack_sources(samples, first) or nil,
     samples = samples,
   }

@@ -1,6 +1,8 @@
 ---Datasets, batches and the loader.
 local data = {}
 
+local check_batches = require("luatrain.util.settings").checker("batches", "batch_size limit collate")
+
 ---@type luatrain.OptionGroup
 data.options = {
   "Data",
@@ -54,20 +56,22 @@ function data.load(opt, how)
   return require("luatrain.data.load")(opt, how)
 end
 
+---Deals out each step's batches. `Loader(dataset, opt, { collate = fn })` takes rows of any shape.
 ---@param dataset luatrain.Dataset
----@param opt luatrain.LoaderOptions
+---@param opt? luatrain.LoaderOptions
+---@param more? luatrain.LoaderOptions these win over `opt`
 ---@return luatrain.Loader
-function data.Loader(dataset, opt)
-  return require("luatrain.data.loader").new(dataset, opt)
+function data.Loader(dataset, opt, more)
+  return require("luatrain.data.loader").new(dataset, opt, more)
 end
 
----A dataset from a list of samples, or of lists of ids.
----@param samples (luatrain.Sample|integer[])[]
+---A dataset from a list of samples, of lists of ids, or of any rows for a `collate`.
+---@param samples any[]
 ---@return luatrain.Dataset
 function data.list(samples)
   return {
     size = #samples,
-    has_sources = samples[1] and samples[1].source ~= nil,
+    has_sources = type(samples[1]) == "table" and type(samples[1].source) == "table",
     description = require("luatrain.util.format").some(#samples, "sample"),
     sample = function(_, index)
       return samples[index]
@@ -77,14 +81,24 @@ end
 
 ---This rank's share of a dataset, in file order. Over all ranks, each sample comes once.
 ---@param dataset luatrain.Dataset
----@param batch_size integer
+---@param batch_size integer|luatrain.EvaluateOptions or a table of `batch_size`, `limit` and `collate`
 ---@param limit? integer takes only so many samples, evenly spread
 ---@return fun(): luatrain.Batch?
 function data.batches(dataset, batch_size, limit)
-  local count = math.min(dataset.size, limit and limit > 0 and limit or math.huge)
-  return require("luatrain.data.loader")._deal(dataset, count, batch_size, function(place)
-    return dataset:sample(math.floor(place * (dataset.size / count)) + 1)
-  end)
+  local collate = require("luatrain.data.collate")
+  local given = type(batch_size) == "table" and batch_size or { batch_size = batch_size }
+  check_batches(given)
+  local how = { batch_size = given.batch_size or 8, collate = given.collate }
+  how.limit = limit or given.limit
+  if type(how.limit or 0) ~= "number" then
+    error("batches: expected a number as the limit. Give { batch_size = N, collate = fn }.", 0)
+  end
+  collate.check("batches", dataset, how)
+  local deal = collate.in_order(dataset, how)
+  return function()
+    local made = deal()
+    return made and made.batch
+  end
 end
 
 return data

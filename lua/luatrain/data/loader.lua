@@ -1,68 +1,105 @@
 ---Deals out each step's samples. Their order depends on the seed and the epoch alone, so every
 ---number of ranks and every split into batches sees the same steps.
-local batch = require("luatrain.data.batch")
+local collate = require("luatrain.data.collate")
 local dist = require("luatrain.dist")
 local errors = require("luatrain.util.errors")
+local format = require("luatrain.util.format")
+local log = require("luatrain.util.log")
 local permute = require("luatrain.data.permutation")
 local random = require("luatrain.tensor.random")
+local samples = require("luatrain.data.samples")
+local settings = require("luatrain.util.settings")
 
 ---@class luatrain.Loader
 ---@field dataset luatrain.Dataset
 ---@field batch_size integer
+---@field grad_accum integer
+---@field collate? luatrain.Collate
 ---@field global_batch integer samples a step; an epoch's last step may have fewer
 ---@field steps_per_epoch integer
 ---@field epoch integer from 1: that of the latest step
 ---@field epoch_ended boolean whether that step was its epoch's last
+---@field _had_empty boolean whether some rank had a batch without samples in that step
 ---@field private shuffle boolean
 ---@field private taken integer samples of this epoch so far
 local Loader = {}
 Loader.__index = Loader
 
+local check = settings.checker("Loader", "batch_size grad_accum shuffle global_batch collate")
+
 ---@class luatrain.LoaderOptions
----@field batch_size integer
+---@field batch_size? integer 8 by default
 ---@field grad_accum? integer
 ---@field shuffle? boolean true by default
 ---@field global_batch? integer in place of batch_size x grad_accum x ranks
+---@field collate? luatrain.Collate makes a batch from a list of rows of any shape
 
----@param dataset luatrain.Dataset
----@param opt luatrain.LoaderOptions
----@return luatrain.Loader
-function Loader.new(dataset, opt)
-  if type(dataset) ~= "table" or not dataset.sample or not (dataset.size and dataset.size > 0) then
-    error("Loader: expected a dataset, with a `size` above 0 and a `sample` method", 0)
-  end
-  local self = { dataset = dataset, batch_size = opt.batch_size, shuffle = opt.shuffle ~= false }
-  self.global_batch = opt.global_batch or opt.batch_size * (opt.grad_accum or 1) * dist.size
-  self.steps_per_epoch = math.ceil(dataset.size / self.global_batch)
-  self.epoch, self.taken, self.epoch_ended = 1, 0, false
-  return setmetatable(self, Loader)
-end
+---The loaders of the checkpoint that a run goes on from. One with the same sizes keeps its global
+---batch on any number of ranks.
+---@type { batch_size: integer, grad_accum: integer?, global_batch: integer }[]
+Loader._resumed = {}
 
----This rank's batches of `count` samples. Every rank gets as many, though one may be empty.
----@param dataset luatrain.Dataset
----@param count integer
 ---@param batch_size integer
----@param sample_at fun(place: integer): luatrain.Sample by its place among the `count`, from 0
----@return fun(): luatrain.Batch?
-function Loader._deal(dataset, count, batch_size, sample_at)
-  local first = math.floor(count * dist.rank / dist.size)
-  local stop = math.floor(count * (dist.rank + 1) / dist.size)
-  local rounds = math.ceil(math.ceil(count / dist.size) / batch_size)
-  return function()
-    if rounds == 0 then return nil end
-    local samples, start = {}, first
-    for place = start, math.min(start + batch_size, stop) - 1 do
-      samples[#samples + 1] = sample_at(place)
+---@param grad_accum integer
+---@return integer
+local function global_batch(batch_size, grad_accum)
+  local product = batch_size * grad_accum * dist.size
+  for _, old in ipairs(Loader._resumed) do
+    local alike = old.batch_size == batch_size and (old.grad_accum or 1) == grad_accum
+    if alike and old.global_batch ~= product then
+      local share = math.ceil(old.global_batch / dist.size)
+      local message = "keeping the global batch of %d samples: each rank now takes up to %d, in %s"
+      log.note(message, old.global_batch, share, format.some(math.ceil(share / batch_size), "round"))
     end
-    rounds, first = rounds - 1, start + #samples
-    return batch(samples, { first = start, sources = dataset.has_sources })
+    if alike then return old.global_batch end
   end
+  return product
 end
 
----The next step's batches for this rank. Every rank must call it.
----@return luatrain.Batch[] batches whose weights add up to 1 over all ranks
----@return integer tokens rows of input on all ranks
-function Loader:next()
+---@param dataset luatrain.Dataset
+---@param opt? luatrain.LoaderOptions
+---@param more? luatrain.LoaderOptions these win
+---@return luatrain.Loader
+function Loader.new(dataset, opt, more)
+  check(opt)
+  check(more)
+  local how = { batch_size = 8, grad_accum = 1, shuffle = true }
+  for _, given in ipairs({ opt or {}, more }) do
+    for _, name in ipairs({ "batch_size", "grad_accum", "shuffle", "global_batch", "collate" }) do
+      if given[name] ~= nil then how[name] = given[name] end
+    end
+  end
+  collate.check("Loader", dataset, how)
+  if dataset.size < 1 then error("Loader: expected a dataset with a `size` above 0", 0) end
+  local self = setmetatable(how, Loader) --[[@as luatrain.Loader]]
+  self.dataset = dataset
+  self.global_batch = self.global_batch or global_batch(self.batch_size, self.grad_accum)
+  self.steps_per_epoch = math.ceil(dataset.size / self.global_batch)
+  self.epoch, self.taken, self.epoch_ended, self._had_empty = 1, 0, false, false
+  return self
+end
+
+---Amid a run, the length limit may leave a small step no target. Any other cause is the data's.
+---@private
+---@param batches luatrain.Batch[]
+function Loader:refuse_unscored(batches)
+  local cut = 0
+  for _, made in ipairs(batches) do
+    for _, sample in ipairs(rawget(made, "samples") or {}) do
+      cut = cut + (type(sample) == "table" and sample.cut and 1 or 0)
+    end
+  end
+  cut = dist.sum(cut)
+  local cure = cut > 0 and "the length limit cut off their targets. Raise --seq_len."
+    or "each needs two or more ids, and a target that is not `unscored`."
+  local report = cut > 0 and (self.taken > 0 or self.epoch > 1) and log.warn or errors.user
+  report("the samples of a step score no token at all: %s", cure)
+end
+
+---As `next`, for a caller that will see to `samples.check_read` after the step.
+---@return luatrain.Batch[] batches
+---@return integer tokens
+function Loader:_next()
   local dataset = self.dataset
   if self.taken >= dataset.size then
     self.epoch, self.taken = self.epoch + 1, 0
@@ -75,26 +112,34 @@ function Loader:next()
     if not self.shuffle then return dataset:sample(self.taken + place + 1) end
     return dataset:sample(permute(self.taken + place, dataset.size, key) + 1, key)
   end
-  local batches, scored, tokens = {}, 0, 0
-  for made in Loader._deal(dataset, count, self.batch_size, sample_at) do
-    batches[#batches + 1], scored = made, scored + made.count
-    tokens = tokens + made.sequences.rows + (made.source and made.source.sequences.rows or 0)
+  local list, batches = {}, {}
+  for made in collate.deal(dataset, count, self, sample_at) do
+    list[#list + 1], batches[#list + 1] = made, made.batch
   end
-  scored, tokens = dist.sum(scored, tokens)
-  for _, made in ipairs(batches) do
-    made.weight = made.count / math.max(scored, 1)
-  end
+  local scored, tokens = collate.share(list, count, self.collate ~= nil)
+  if scored == 0 then self:refuse_unscored(batches) end
   self.taken = self.taken + count
   self.epoch_ended = self.taken == dataset.size
+  self._had_empty = math.floor(count / dist.size) <= (#list - 1) * self.batch_size
+  return batches, tokens
+end
+
+---The next step's batches for this rank. Every rank must call it.
+---@return luatrain.Batch[] batches whose weights add up to 1 over all ranks
+---@return integer tokens rows of input on all ranks
+function Loader:next()
+  local batches, tokens = self:_next()
+  samples.check_read(batches)
   return batches, tokens
 end
 
 ---@return luatrain.State
 function Loader:state()
-  local data = self.dataset.fingerprint or tostring(self.dataset.size)
-  return {
-    values = { epoch = self.epoch, taken = self.taken, ended = self.epoch_ended, data = data },
-  }
+  local values = { epoch = self.epoch, taken = self.taken, ended = self.epoch_ended }
+  values.data = self.dataset.fingerprint or tostring(self.dataset.size)
+  values.batch_size, values.grad_accum = self.batch_size, self.grad_accum
+  values.global_batch = self.global_batch
+  return { values = values }
 end
 
 ---@param values { epoch: integer, taken: integer, ended: boolean, data: string }

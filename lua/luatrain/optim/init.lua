@@ -44,7 +44,8 @@ optim.options = {
 ---@return fun(parameters: Tensor[]|luatrain.ParameterGroup[], settings?: table): luatrain.Optimizer
 local function named(name)
   return function(parameters, settings)
-    return Optimizer.new(parameters, setmetatable({ optimizer = name }, { __index = settings }))
+    local meta = { __index = settings, given = settings }
+    return Optimizer.new(parameters, setmetatable({ optimizer = name }, meta))
   end
 end
 

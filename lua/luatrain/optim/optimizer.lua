@@ -1,6 +1,7 @@
 ---Walks the weights that this rank owns in long runs, and keeps each rule's state for them.
 local Layout = require("luatrain.parallel.layout")
 local Unit = require("luatrain.parallel.unit")
+local check_keys = require("luatrain.optim.keys")
 local core = require("luatrain._core")
 local create = require("luatrain.tensor.create")
 local log = require("luatrain.util.log")
@@ -38,6 +39,10 @@ local scope = require("luatrain.tensor.scope")
 local Optimizer = {}
 Optimizer.__index = Optimizer
 
+---Gets each update's scale, which is not finite if the update changes nothing. A run sets it.
+---@type fun(scale: Tensor)?
+Optimizer._on_step = nil
+
 ---@param group luatrain.ParameterGroup
 ---@param settings table
 ---@param tensor? Tensor
@@ -49,7 +54,7 @@ local function rule_for(group, settings, tensor)
 end
 
 ---@private
----@param segment luatrain.Segment
+---@param segment { rule: luatrain.Rule, group: luatrain.ParameterGroup }
 ---@return luatrain.Rule
 ---@return table settings
 function Optimizer:resolve(segment)
@@ -145,6 +150,7 @@ function Optimizer.new(parameters, settings)
   for _, group in ipairs(self.groups) do
     rule_for(group, self.settings)
   end
+  check_keys(self.groups, self.settings)
   local group_of, layouts = lay_out(self.groups)
   for _, layout in ipairs(layouts) do
     for _, unit in ipairs(layout.buckets) do
@@ -259,6 +265,7 @@ function Optimizer:step(lr)
   local mark = core.scope_open()
   if not self.scale then self:clip() end
   core.map("add", self.count, self.count, self.scale:isfinite())
+  if Optimizer._on_step then Optimizer._on_step(self.scale) end
   for _, layout in ipairs(self.layouts) do
     layout:begin_update()
   end
@@ -284,10 +291,36 @@ function Optimizer:zero_grad()
   self.scale = nil
 end
 
+---Two models may have a parameter of one name. The later ones get #2, #3 and so on.
+---@return table<Tensor, string> names of the trained parameters in a checkpoint
+function Optimizer:_names()
+  local names, uses = {}, {}
+  for _, group in ipairs(self.groups) do
+    for _, tensor in ipairs(group.parameters) do
+      local name = core.info(tensor).name
+      if core.info(tensor).tracked then
+        uses[name] = (uses[name] or 0) + 1
+        names[tensor] = uses[name] == 1 and name or name .. "#" .. uses[name]
+      end
+    end
+  end
+  return names
+end
+
+---@return integer count of the values that it keeps for a weight, at most
+function Optimizer:_states_a_weight()
+  local most = 0
+  for _, group in ipairs(self.groups) do
+    local rule, settings = self:resolve({ rule = rule_for(group, self.settings), group = group })
+    most = math.max(most, rule.suits and 2 or #rule.state(settings))
+  end
+  return most
+end
+
 ---What a checkpoint holds of it.
 ---@return luatrain.State
 function Optimizer:state()
-  local pieces = {}
+  local pieces, stored = {}, self:_names()
   for _, segment in ipairs(self.segments) do
     local unit = segment.unit
     local state, names = self:state_of(segment)
@@ -295,7 +328,7 @@ function Optimizer:state()
       local start, length, inside = Unit.overlap(tensor, unit.first + segment.start, segment.length)
       for _, name in ipairs(length > 0 and names or {}) do
         pieces[#pieces + 1] = {
-          name = core.info(tensor).name .. ":" .. name,
+          name = stored[tensor] .. ":" .. name,
           shape = core.shape(tensor),
           first = inside,
           part = core.narrow(state[name], 1, start + 1, length),

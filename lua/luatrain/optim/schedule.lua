@@ -3,6 +3,9 @@ local code = require("luatrain.io.code")
 local errors = require("luatrain.util.errors")
 local fs = require("luatrain.io.fs")
 
+local KEYS = "schedule lr min_lr warmup_steps gamma"
+local check = require("luatrain.util.settings").checker("schedule", KEYS)
+
 ---The share of the way from `min_lr` to `lr`, given the share of the decay that has passed.
 ---@type table<string, fun(passed: number): number>
 local DECAYS = {
@@ -44,6 +47,7 @@ end
 ---@param steps_per_epoch? integer for the schedule `step`
 ---@return fun(step: integer): number rate for a step, from 1
 local function schedule(opt, steps, steps_per_epoch)
+  if not tostring(opt.schedule):find("%.lua$") then check(opt) end -- a file may read any key
   local latest = 0
   local function rate(step)
     local name = opt.schedule or "constant"

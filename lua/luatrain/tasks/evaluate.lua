@@ -1,35 +1,73 @@
 ---Scores a model on a dataset, over all ranks.
+local collate = require("luatrain.data.collate")
 local core = require("luatrain._core")
-local data = require("luatrain.data")
 local dist = require("luatrain.dist")
 
----@class luatrain.EvaluateOptions
----@field batch_size integer
----@field limit? integer scores only a fixed subset of so many samples
+local check = require("luatrain.util.settings").checker("evaluate", "batch_size limit collate")
 
----@param model luatrain.LanguageModel
----@param dataset luatrain.Dataset
----@param options luatrain.EvaluateOptions
----@return number total
----@return integer tokens
-local function add_up(model, dataset, options)
-  local total, tokens, mark = 0, 0, core.scope_open()
-  for batch in data.batches(dataset, options.batch_size, options.limit) do
-    total, tokens = total + model:loss(batch):item() * batch.count, tokens + batch.count
-    core.scope_close(mark)
+---@class luatrain.EvaluateOptions
+---@field batch_size? integer 8 by default
+---@field limit? integer scores only a fixed subset of so many samples
+---@field collate? luatrain.Collate as a loader's
+
+---A loss is a mean over tokens or over samples, and says which by the share that it reads first.
+---@param made luatrain.Collated
+---@return fun(): integer count of what the loss was a mean over
+local function watch_shares(made)
+  local count, parts = nil, made.parts
+  for _, part in ipairs(parts) do
+    local batch, meta = part.batch, getmetatable(part.batch)
+    local hidden = { weight = batch.weight, step_tokens = batch.step_tokens }
+    hidden.sample_weight, hidden.step_samples = batch.sample_weight, batch.step_samples
+    for name in pairs(not meta and hidden or {}) do
+      batch[name] = nil
+    end
+    ---@param name string
+    local function share(_, name)
+      if hidden[name] then count = count or name:find("sample") and made.size or batch.count end
+      return hidden[name]
+    end
+    if not meta then setmetatable(batch, { __index = share }) end
   end
-  total, tokens = dist.sum(total, tokens)
-  return total, tokens
+  return function()
+    return count or made.batch.count or made.size
+  end
 end
 
----The mean loss of the scored tokens, without dropout. Every rank must call it.
 ---@param model luatrain.LanguageModel
 ---@param dataset luatrain.Dataset
----@param options luatrain.EvaluateOptions
----@return table<string, number> metrics `val_loss`, and `val_tokens`, their count
+---@param how table
+---@return number mean
+---@return integer tokens
+local function add_up(model, dataset, how)
+  local total, terms, tokens, mark = 0, 0, 0, core.scope_open()
+  for made in collate.in_order(dataset, how) do
+    local counted = watch_shares(made)
+    local loss = model:loss(made.batch):item()
+    if counted() > 0 then total = total + loss * counted() end
+    terms, tokens = terms + counted(), tokens + (made.batch.count or 0)
+    core.scope_close(mark)
+  end
+  total, terms, tokens = dist.sum(total, terms, tokens)
+  return total / terms, tokens
+end
+
+---The mean of `model:loss` over a dataset, without dropout. Every rank must call it.
+---@param model luatrain.LanguageModel
+---@param dataset luatrain.Dataset
+---@param options? luatrain.EvaluateOptions
+---@return table<string, number> metrics `val_loss`, and `val_tokens`, the count of scored tokens
 local function evaluate(model, dataset, options)
-  local total, tokens = dist.patiently(model._inferring, model, add_up, model, dataset, options)
-  return { val_loss = total / tokens, val_tokens = tokens }
+  check(options)
+  options = options or {}
+  local how = { batch_size = options.batch_size or 8, limit = options.limit }
+  how.collate = options.collate
+  collate.check("evaluate", dataset, how)
+  if type(model) ~= "table" or not (model._inferring and model.loss) then
+    error("evaluate: expected a module with a method loss(batch)", 0)
+  end
+  local loss, tokens = dist.patiently(model._inferring, model, add_up, model, dataset, how)
+  return { val_loss = loss, val_tokens = tokens > 0 and tokens or nil }
 end
 
 return evaluate

@@ -5,6 +5,9 @@ local scores = require("luatrain.tasks.scores")
 
 local translation = { bleu = scores.bleu, chrf = scores.chrf }
 
+local KEYS = "batch_size limit beams max_tokens"
+local check = require("luatrain.util.settings").checker("translation.evaluate", KEYS)
+
 ---@class luatrain.TranslationOptions: luatrain.EvaluateOptions
 ---@field beams? integer
 ---@field max_tokens? integer by default, twice the longest source and 10 more
@@ -19,7 +22,9 @@ local translation = { bleu = scores.bleu, chrf = scores.chrf }
 ---@return table<string, number> metrics `val_loss`, `bleu` and `chrf`
 ---@return luatrain.Translated[] translations
 function translation.evaluate(model, tokenizer, pairs, options)
-  local metrics, texts = evaluate(model, pairs, options), pairs.texts()
+  check(options)
+  local scoring = { batch_size = options.batch_size, limit = options.limit }
+  local metrics, texts = evaluate(model, pairs, scoring), pairs.texts()
   local count = math.min(pairs.size, (options.limit or 0) > 0 and options.limit or math.huge)
   local sources, chosen, longest = {}, {}, 0
   for i = 1, count do
@@ -36,7 +41,7 @@ function translation.evaluate(model, tokenizer, pairs, options)
   for i, ids in
     ipairs(generate_shared(model, count, function(i)
       return sources[i]
-    end, settings, math.max(options.batch_size, 32)))
+    end, settings, math.max(options.batch_size or 0, 32)))
   do
     outputs[i], references[i] = tokenizer:decode(ids), chosen[i].target
     chosen[i] = { source = chosen[i].source, target = references[i], output = outputs[i] }

@@ -7,6 +7,7 @@ local core = require("luatrain._core")
 ---@field longest integer
 ---@field reach integer the same, with the rows in a cache
 ---@field sizes integer[] the rows of each sequence
+---@field samples? integer[] as its options gave them
 ---@field starts Tensor i32: the row at which each sequence starts, from 0
 ---@field lengths Tensor i32: `sizes` on the device
 ---@field positions Tensor i32: each row's place in its sequence, from 0
@@ -54,6 +55,7 @@ function Packing.new(sizes, options)
     longest = longest,
     reach = reach,
     sizes = sizes,
+    samples = samples,
     starts = core.from_list(starts, "i32"),
     lengths = core.from_list(sizes, "i32"),
     positions = core.from_list(positions, "i32"),
