@@ -5,6 +5,7 @@ local function public()
   -- One name a line, in order: `name = require("module"),` or `name = require("module").field,`
   return {
     Run = require("luatrain.live").Run,
+    amend = require("luatrain.options").amend,
     attention = require("luatrain.ops.attention"),
     breakpoint = require("luatrain.live.repl").breakpoint,
     complete = require("luatrain.generate.text"),

@@ -13,7 +13,7 @@ local checkpoints = {}
 function checkpoints.epoch_end(run, epoch)
   for _, checkpoint in ipairs(run_files.checkpoints(run)) do
     local loader = (run_files.read_state(checkpoint.path) or { objects = {} }).objects.loader
-    if loader and loader.values.epoch == epoch and loader.values.ended then
+    if loader and loader.values and loader.values.epoch == epoch and loader.values.ended then
       return checkpoint.step
     end
   end

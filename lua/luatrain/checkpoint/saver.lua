@@ -48,9 +48,9 @@ end
 function Saver:write_tensors(objects)
   local written = {}
   for _, name in ipairs(sorted_names(objects)) do
-    local state, own = objects[name].state and objects[name]:state(), {}
-    self.state.objects[name] = state and { values = state.values, files = {} }
-    for _, piece in ipairs(state and state.pieces or {}) do
+    local state, own = objects[name]:state(), {}
+    self.state.objects[name] = { values = state.values, origin = state.origin, files = {} }
+    for _, piece in ipairs(state.pieces or {}) do
       if dist.rank == 0 or not piece.replicated then own[#own + 1] = piece end
     end
     if own[1] then

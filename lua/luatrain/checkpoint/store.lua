@@ -18,6 +18,7 @@ local safetensors = require("luatrain.io.safetensors")
 
 ---@class luatrain.TensorStore
 ---@field where string for messages
+---@field paths string[]
 ---@field tensors table<string, { shape: integer[], pieces: table[] }>
 local Store = {}
 Store.__index = Store
@@ -55,7 +56,17 @@ function Store.open(paths, where)
       table.insert(tensors[name].pieces, { file = file, first = first, stored = piece })
     end
   end
-  return setmetatable({ where = where, tensors = tensors }, Store)
+  return setmetatable({ where = where, paths = paths, tensors = tensors }, Store)
+end
+
+---@param prefix string
+---@return luatrain.TensorStore part the tensors whose names start so, under the rest of their names
+function Store:within(prefix)
+  local tensors = {}
+  for name, tensor in pairs(self.tensors) do
+    if name:sub(1, #prefix) == prefix then tensors[name:sub(#prefix + 1)] = tensor end
+  end
+  return setmetatable({ where = self.where, paths = self.paths, tensors = tensors }, Store)
 end
 
 ---Writes pieces to a file, which the caller finishes.

@@ -84,7 +84,10 @@ local function call(fn, rows, where)
     end
   end
   if made.count ~= nil and type(made.count) ~= "number" then
-    error("collate: a batch's `count` is its number of scored tokens, not a " .. type(made.count), 0)
+    error(
+      "collate: a batch's `count` is its number of scored tokens, not a " .. type(made.count),
+      0
+    )
   end
   return made
 end

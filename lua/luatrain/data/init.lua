@@ -1,7 +1,8 @@
 ---Datasets, batches and the loader.
 local data = {}
 
-local check_batches = require("luatrain.util.settings").checker("batches", "batch_size limit collate")
+local check_batches =
+  require("luatrain.util.settings").checker("batches", "batch_size limit collate")
 
 ---@type luatrain.OptionGroup
 data.options = {
@@ -54,6 +55,21 @@ data.batch = require("luatrain.data.batch")
 ---@return luatrain.Tokenizer? tokenizer nil for token files that came without one
 function data.load(opt, how)
   return require("luatrain.data.load")(opt, how)
+end
+
+---The stored model's own tokenizer, unless --tokenizer names another.
+---@param source luatrain.Pretrained?
+---@param opt table
+---@return luatrain.Tokenizer?
+function data._tokenizer_of(source, opt)
+  if not source then return nil end
+  local name, own = opt.tokenizer, source:tokenizer()
+  local is_kind = name == "char" or name == "bpe" or name == "sentencepiece"
+  if is_kind and own and own.kind ~= name then -- a new one would mean other ids
+    local message = "--tokenizer %s would not fit %s, which has its own. Leave the option out."
+    require("luatrain.util.errors").user(message, name, source.where)
+  end
+  return (is_kind or not name) and own or nil
 end
 
 ---Deals out each step's batches. `Loader(dataset, opt, { collate = fn })` takes rows of any shape.

@@ -49,7 +49,12 @@ local function global_batch(batch_size, grad_accum)
     if alike and old.global_batch ~= product then
       local share = math.ceil(old.global_batch / dist.size)
       local message = "keeping the global batch of %d samples: each rank now takes up to %d, in %s"
-      log.note(message, old.global_batch, share, format.some(math.ceil(share / batch_size), "round"))
+      log.note(
+        message,
+        old.global_batch,
+        share,
+        format.some(math.ceil(share / batch_size), "round")
+      )
     end
     if alike then return old.global_batch end
   end

@@ -54,7 +54,9 @@ end
 function Masks:key_of(sample)
   local ids = sample.ids or sample
   local places = self.places[ids]
-  if not places then return hashed(table.concat(ids, " "), table.concat(sample.source or {}, " ")) end
+  if not places then
+    return hashed(table.concat(ids, " "), table.concat(sample.source or {}, " "))
+  end
   local place, copy = places[places.used % #places + 1], math.floor(places.used / #places)
   places.used = places.used + 1
   return copy == 0 and place or hashed(place, copy)
@@ -89,7 +91,8 @@ function Masks:key_packing(packing, path)
   local keys, by_place = {}, packing.count == self.size and not path:find("[]", 1, true)
   for i, size in ipairs(packing.sizes) do
     local place = self.first + i - 1
-    keys[i] = by_place and path == ".sequences" and place or hashed(path, by_place and place or size)
+    keys[i] = by_place and path == ".sequences" and place
+      or hashed(path, by_place and place or size)
   end
   if not by_place then setmetatable(packing.calls, WARNS) end
   rekey(packing, keys, packing.sizes)

@@ -6,14 +6,15 @@ local fs = require("luatrain.io.fs")
 local json = require("luatrain.io.json")
 local log = require("luatrain.util.log")
 
-local run_files = { FORMAT = 1, STATE = "state.json" }
+local run_files = { FORMAT = 2, STATE = "state.json" }
 
 ---@class luatrain.CheckpointState
 ---@field format integer
 ---@field step integer
 ---@field recipe string
 ---@field files table<string, string> each other file's XXH3 hash
----@field objects table<string, { values: table?, files: string[] }>
+---@field objects table<string, { values: table?, origin: table?, files: string[] }>
+---@field source? { where: string, checksum: string, alone: boolean? } --model, if the run needs it
 ---@field options table as they stood
 ---@field given table the flags' values, as last given
 ---@field code table<string, string>

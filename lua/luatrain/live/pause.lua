@@ -47,8 +47,9 @@ end
 ---@return string? objection
 function Pause:after(text, ok)
   local run = self.run
-  local layout = run._objects.model and run._objects.model._layout
-  if layout then layout:recover() end
+  for _, module in ipairs(run._objects.modules) do
+    if module._layout then module._layout:recover() end
+  end
   changes.record(run, { line = text, ok = ok })
   run._saved = -1 -- the line may have changed what a checkpoint of this step would hold
   local objection = changes.accept(run, self.options, function()
@@ -143,8 +144,9 @@ end
 
 ---@return boolean stop whether the run is to save and exit
 function Pause:close()
-  local optimizer = self.run._objects.optimizer
-  if optimizer then optimizer:zero_grad() end -- a line may have called backward()
+  for _, optimizer in ipairs(self.run._objects.optimizers) do
+    optimizer:zero_grad() -- a line may have called backward()
+  end
   self.run._paused = false
   return self.wish == "stop"
 end

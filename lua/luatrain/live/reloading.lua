@@ -1,16 +1,30 @@
 ---What a run does about a reload: it tries the new code first, and records it afterwards.
+local LanguageModel = require("luatrain.nn.language_model")
 local batch = require("luatrain.data.batch")
 local changes = require("luatrain.run.changes")
 local code = require("luatrain.io.code")
+local collate = require("luatrain.data.collate")
 local dist = require("luatrain.dist")
+local memory = require("luatrain.run.memory")
 local scope = require("luatrain.tensor.scope")
+
+---@param model luatrain.LanguageModel
+---@param loader luatrain.Loader
+---@return luatrain.Batch? batch nil if the model's `loss` is not what the recipe trains on
+local function trial_batch(model, loader)
+  local row = loader.dataset:sample(1)
+  if memory.is_plain(model, loader) then return batch({ memory.shortened(row) }) end
+  local where = { first = 0, sources = loader.dataset.has_sources }
+  local made = collate.alone(collate.make({ row }, where, loader.collate))
+  if model.loss ~= LanguageModel.loss or (made.targets and model:_head()) then return made end
+end
 
 ---@param run luatrain.Run
 local function try_model(run)
   local model, loader = run._objects.model, run._objects.loader
-  if not (model and model.head and loader) then return end
-  local sample = batch({ require("luatrain.run.memory").shortened(loader.dataset:sample(1)) })
-  local loss = model:loss(sample)
+  local trial = model and type(model.loss) == "function" and loader and trial_batch(model, loader)
+  if not (model and trial) then return end
+  local loss = model:loss(trial)
   if run._paused then loss:backward() end -- within a step, that would add to its gradients
   loss:item()
 end

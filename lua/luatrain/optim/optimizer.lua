@@ -40,7 +40,7 @@ local Optimizer = {}
 Optimizer.__index = Optimizer
 
 ---Gets each update's scale, which is not finite if the update changes nothing. A run sets it.
----@type fun(scale: Tensor)?
+---@type fun(scale: Tensor, own: boolean)? `own` if other ranks may have another
 Optimizer._on_step = nil
 
 ---@param group luatrain.ParameterGroup
@@ -265,10 +265,12 @@ function Optimizer:step(lr)
   local mark = core.scope_open()
   if not self.scale then self:clip() end
   core.map("add", self.count, self.count, self.scale:isfinite())
-  if Optimizer._on_step then Optimizer._on_step(self.scale) end
+  local own = false
   for _, layout in ipairs(self.layouts) do
+    own = own or layout.group.size < require("luatrain.dist").size
     layout:begin_update()
   end
+  if Optimizer._on_step then Optimizer._on_step(self.scale, own) end
   for _, segment in ipairs(self.segments) do
     local unit = segment.unit
     local rounds = not unit.layout.shard and unit.rounded_version == core.version(unit.weights)

@@ -131,6 +131,10 @@ function options.from_words(words, ...)
       if opt[name] == nil then opt[name] = option.default end
     end
   end
+  for name, option in pairs(origin.declared) do
+    local other = option.unsets
+    if other and origin.given[name] and not origin.given[other] then opt[other] = nil end
+  end
   opt.config, origins[opt] = nil, origin
   share(opt, origin.declared)
   return opt
@@ -160,6 +164,27 @@ end
 ---@return table<string, luatrain.Option> options by name, those with a nil value too
 function options.declared(opt)
   return origins[opt] and origins[opt].declared or {}
+end
+
+---Sets options, where the reader of a recipe can see it: `lt.amend(opt, { lr = 1e-4 })`.
+---@param opt table
+---@param values? table<string, any>
+function options.amend(opt, values)
+  for name, value in pairs(values or {}) do
+    opt[name] = value
+  end
+end
+
+---What `change(owner, opt)` would set, without setting it.
+---@param opt table
+---@param change fun(owner: any, opt: table)
+---@param owner any
+---@return table<string, any> values
+function options.changes(opt, change, owner)
+  local values = setmetatable({}, { __index = opt })
+  origins[values] = { declared = options.declared(opt), given = options.given(opt) }
+  change(owner, values)
+  return setmetatable(values, nil)
 end
 
 ---@param opt table from `parse`

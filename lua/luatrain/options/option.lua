@@ -18,6 +18,7 @@ local nearest = require("luatrain.util.nearest")
 ---@field or_file? boolean beside the choices, it takes the name of a Lua file
 ---@field acts? true|"if_lua" it names a file to run or write, so another's checkpoint cannot set it
 ---@field fixed? boolean a resumed run cannot change it
+---@field unsets? string giving this option takes that one's default away
 ---@field ignored? boolean accepted, and then dropped
 ---@field translate? fun(value: any): table<string, any>? sets other options in place of itself
 
@@ -27,6 +28,7 @@ local nearest = require("luatrain.util.nearest")
 ---@field help? string
 ---@field aliases string[]
 ---@field title string of its group in --help
+---@field listed table<string, string> the title of the group that lists an alias, if it is another
 local Option = {}
 Option.__index = Option
 
@@ -40,7 +42,8 @@ local function set_of(words)
   return set
 end
 
-local FIELDS = set_of("type min max above below choices or_file acts ignored translate fixed")
+local FIELDS =
+  set_of("type min max above below choices or_file acts ignored translate fixed unsets")
 local TRUE, FALSE = set_of("true yes on 1"), set_of("false no off 0")
 local WANTED = {
   boolean = "true or false",
@@ -53,7 +56,7 @@ local WANTED = {
 ---@param title string
 ---@return luatrain.Option
 function Option.new(name, title)
-  return setmetatable({ name = name, title = title, aliases = {} }, Option)
+  return setmetatable({ name = name, title = title, aliases = {}, listed = {} }, Option)
 end
 
 ---@private
@@ -67,7 +70,8 @@ end
 
 ---Takes what `entry` states, and keeps the rest.
 ---@param entry luatrain.OptionEntry|boolean|number|string
-function Option:amend(entry)
+---@param title? string its group's
+function Option:amend(entry, title)
   if type(entry) ~= "table" then
     entry = {
       entry --[[@as any]],
@@ -81,6 +85,7 @@ function Option:amend(entry)
     elseif key == "alias" then
       for _, alias in ipairs(type(value) == "table" and value or { value }) do
         table.insert(self.aliases, alias)
+        self.listed[alias] = title ~= self.title and title or nil
       end
     elseif key ~= 1 and key ~= 2 then
       error(("options: %s has the unknown field %s"):format(self.name, key), 0)

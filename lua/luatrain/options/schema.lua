@@ -8,6 +8,7 @@ local sorted_names = require("luatrain.util.sorted_names")
 
 ---@class luatrain.OptionSchema
 ---@field list luatrain.Option[] group by group, and by name within each
+---@field titles string[] of the groups, each once
 ---@field private spellings table<string, luatrain.Option>
 local Schema = {}
 Schema.__index = Schema
@@ -18,12 +19,17 @@ local CONFIG_HELP = "a YAML, JSON or Lua file of options; flags win over it"
 ---@param group luatrain.OptionGroup
 function Schema:add(group)
   local title = type(group[1]) == "string" and group[1] or "Options"
+  local known = false
+  for _, other in ipairs(self.titles) do
+    known = known or other == title
+  end
+  if not known then table.insert(self.titles, title) end
   for _, name in ipairs(sorted_names(group)) do
     if not self.spellings[name] then
       self.spellings[name] = Option.new(name, title --[[@as string]])
       table.insert(self.list, self.spellings[name])
     end
-    self.spellings[name]:amend(group[name])
+    self.spellings[name]:amend(group[name], group[1] == title and title or nil)
   end
 end
 
@@ -43,7 +49,7 @@ end
 ---@param ... luatrain.OptionGroup
 ---@return luatrain.OptionSchema
 function Schema.new(...)
-  local self = setmetatable({ list = {}, spellings = {} }, Schema)
+  local self = setmetatable({ list = {}, titles = {}, spellings = {} }, Schema)
   self:add({ config = { nil, CONFIG_HELP, type = "string" } })
   for i = 1, select("#", ...) do
     local group = select(i, ...)

@@ -165,6 +165,7 @@ function Source:model(opt, tokenizer)
   local model = class(config)
   if self.lora then require("luatrain.nn.lora").adapt(model, self.lora) end
   weights.assign(model, store, matching)
+  model._source = self -- a run saves a model that it never trains as where it came from
   return model
 end
 

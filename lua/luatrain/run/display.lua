@@ -28,36 +28,45 @@ function Display:tick(step)
   end
 end
 
----@param metrics table a training line of metrics.jsonl
-function Display:training(metrics)
-  local speed = format.count(metrics.tokens_per_s) .. " tokens/s"
-  self.detail = ("loss %.4f  %s"):format(metrics.loss, speed)
-  if self.bar.visible then return end
-  local line = "step %d/%d  loss %.4f  lr %.2e  grad_norm %.3f  %s"
-  log.note(
-    line,
-    metrics.step,
-    self.total,
-    metrics.loss,
-    metrics.lr or (0 / 0),
-    metrics.grad_norm or (0 / 0),
-    speed
-  )
+local FORMATS = { lr = "%.2e", grad_norm = "%.3f" }
+local PLACES = { loss = 1, val_loss = 1, lr = 2, grad_norm = 3 }
+local UNSHOWN = { step = true, tokens_per_s = true, val_tokens = true }
+
+---@param name string
+---@param value any
+---@return string
+local function shown(name, value)
+  if type(value) ~= "number" then return name .. " " .. tostring(value) end
+  local tiny = value ~= 0 and math.abs(value) < 1e-3 and not PLACES[name]
+  return name .. " " .. (FORMATS[name] or tiny and "%.2e" or "%.4f"):format(value)
+end
+
+---@param metrics table a line of metrics.jsonl
+---@param left_out? table<string, any>
+---@return string text the usual metrics, the recipe's own, and the speed
+local function describe(metrics, left_out)
+  local names, parts = sorted_names(metrics), {}
+  table.sort(names, function(a, b)
+    if PLACES[a] ~= PLACES[b] then return (PLACES[a] or math.huge) < (PLACES[b] or math.huge) end
+    return a < b
+  end)
+  for _, name in ipairs(names) do
+    local hidden = UNSHOWN[name] or left_out and left_out[name] or type(metrics[name]) == "table"
+    parts[#parts + 1] = not hidden and shown(name, metrics[name]) or nil
+  end
+  parts[#parts + 1] = metrics.tokens_per_s and format.count(metrics.tokens_per_s) .. " tokens/s"
+  return table.concat(parts, "  ")
 end
 
 ---@param metrics table an evaluation line
 function Display:evaluation(metrics)
-  local parts = { ("step %d/%d"):format(metrics.step, self.total) }
-  for _, name in ipairs(sorted_names(metrics)) do
-    if name ~= "step" and name ~= "val_tokens" and type(metrics[name]) == "number" then
-      table.insert(
-        parts,
-        name == "val_loss" and 2 or #parts + 1,
-        ("%s %.4f"):format(name, metrics[name])
-      )
-    end
-  end
-  log.note("%s", table.concat(parts, "  "))
+  log.note("step %d/%d  %s", metrics.step, self.total, describe(metrics))
+end
+
+---@param metrics table a training line of metrics.jsonl
+function Display:training(metrics)
+  self.detail = describe(metrics, FORMATS) -- a bar has no room for the rate and the norm
+  if not self.bar.visible then self:evaluation(metrics) end
 end
 
 ---@param record? luatrain.Metrics given at the end of the run

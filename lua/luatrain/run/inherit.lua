@@ -1,11 +1,11 @@
 ---Which options a resumed run has. A flag that is new wins over a change made live, which wins
 ---over the earlier command.
+local Loader = require("luatrain.data.loader")
 local errors = require("luatrain.util.errors")
 local json = require("luatrain.io.json")
 local log = require("luatrain.util.log")
 local options = require("luatrain.options")
 local sorted_names = require("luatrain.util.sorted_names")
-
 local trust = require("luatrain.options.trust")
 
 local NEVER_INHERITED = {
@@ -29,30 +29,27 @@ local function shown(value)
   return value == nil and "not set" or tostring(value)
 end
 
----@param opt table
 ---@param state luatrain.CheckpointState
----@param ranks integer
-local function keep_global_batch(opt, state, ranks)
-  local same = opt.batch_size == state.options.batch_size
-    and opt.grad_accum == state.options.grad_accum
-  if not (same and state.global_batch) then return end
-  opt.global_batch = state.global_batch
-  if state.global_batch == opt.batch_size * (opt.grad_accum or 1) * ranks then return end
-  local share = math.ceil(state.global_batch / ranks)
-  log.note(
-    "keeping the global batch of %d samples: each rank now takes up to %d, in %s",
-    state.global_batch,
-    share,
-    require("luatrain.util.format").some(math.ceil(share / opt.batch_size), "round")
-  )
+---@return table[] sizes of its loaders. The first format has them among its options.
+local function loaders_of(state)
+  local sizes = {}
+  for _, name in ipairs(sorted_names(state.objects)) do
+    local values = state.objects[name].values
+    sizes[#sizes + 1] = type(values) == "table" and tonumber(values.global_batch) and values or nil
+  end
+  if sizes[1] or not state.global_batch then return sizes end
+  local stored = state.options
+  local grad_accum = tonumber(stored.grad_accum)
+  return {
+    { batch_size = stored.batch_size, grad_accum = grad_accum, global_batch = state.global_batch },
+  }
 end
 
 ---@param opt table is changed
 ---@param flags table the values that were given; gets the earlier commands' too
 ---@param checkpoint luatrain.Checkpoint
----@param ranks integer
 ---@param live table[] the entries of live.jsonl
-local function inherit(opt, flags, checkpoint, ranks, live)
+local function take_options(opt, flags, checkpoint, live)
   local state = checkpoint.state --[[@as luatrain.CheckpointState]]
   for i = (state.live_entries or #live) + 1, #live do -- those made after the checkpoint
     for name, value in pairs(live[i].options or {}) do
@@ -85,7 +82,24 @@ local function inherit(opt, flags, checkpoint, ranks, live)
   if new_epochs then
     opt.max_steps, flags.max_steps, given.max_steps = nil, nil, nil
   end
-  keep_global_batch(opt, state, ranks)
+end
+
+---@param opt table gets what the checkpoint has of the options that were left out
+---@param found luatrain.Found
+---@return table flags the values that this command and the earlier ones gave
+local function inherit(opt, found)
+  local flags, checkpoint = json.object({}), found.checkpoint
+  for name in pairs(options.given(opt)) do
+    flags[name] = opt[name]
+  end
+  for name, option in pairs(options.declared(opt)) do
+    trust.remember(option, opt[name])
+  end
+  Loader._resumed = checkpoint and loaders_of(checkpoint.state) or {}
+  if checkpoint then
+    take_options(opt, flags, checkpoint, not found.goes_back and found.live or {})
+  end
+  return flags
 end
 
 return inherit

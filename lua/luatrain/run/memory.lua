@@ -1,4 +1,5 @@
 ---Foresees the memory that a run needs, and says what to change if that is too much.
+local LanguageModel = require("luatrain.nn.language_model")
 local batch = require("luatrain.data.batch")
 local core = require("luatrain._core")
 local dist = require("luatrain.dist")
@@ -6,6 +7,7 @@ local errors = require("luatrain.util.errors")
 local format = require("luatrain.util.format")
 local fs = require("luatrain.io.fs")
 local precision = require("luatrain.tensor.precision")
+local samples = require("luatrain.data.samples")
 local sys = require("luatrain._sys")
 
 local memory = {}
@@ -24,6 +26,14 @@ local PROBE_ROWS, PROGRAM_BYTES = 32, 50e6
 ---@field vocabulary integer
 ---@field width integer
 
+---How a run is split: what a cure may change.
+---@class luatrain.Plan
+---@field batch_size integer
+---@field grad_accum integer
+---@field fsdp? boolean
+---@field shard_optimizer? boolean
+---@field recompute? boolean
+
 ---@return number bytes that each rank on this host can have
 local function available()
   local device, _, _, on_device = core.describe_device()
@@ -37,70 +47,70 @@ local function available()
 end
 
 ---@param needs luatrain.Needs
----@param opt table
+---@param plan luatrain.Plan
 ---@return number fixed bytes of weights, gradients and optimizer state
-local function fixed_bytes(needs, opt)
+local function fixed_bytes(needs, plan)
   local copy, ranks = precision.get() == "bf16" and 2 or 0, dist.size
   local state = 4 * needs.trained * needs.states
-  if opt.fsdp and ranks > 1 then
+  if plan.fsdp and ranks > 1 then
     return (4 * (needs.weights + needs.trained) + state) / ranks
       + (needs.root + 2 * needs.block) * (8 + copy)
   end
   return needs.weights * (4 + copy)
     + 4 * needs.trained
-    + state / (opt.shard_optimizer and ranks or 1)
+    + state / (plan.shard_optimizer and ranks or 1)
 end
 
 ---@param needs luatrain.Needs
----@param opt table
+---@param plan luatrain.Plan
 ---@param measured_with_recompute boolean
 ---@return number bytes of activations
-local function batch_bytes(needs, opt, measured_with_recompute)
-  local rows, held = opt.batch_size * needs.sample_rows, opt.batch_size * needs.sample_bytes
+local function batch_bytes(needs, plan, measured_with_recompute)
+  local rows, held = plan.batch_size * needs.sample_rows, plan.batch_size * needs.sample_bytes
   local size = precision.get() == "bf16" and 2 or 4
   local one_block = rows * needs.width * 16 * size -- as a stock block saves
-  if opt.recompute and not measured_with_recompute then
+  if plan.recompute and not measured_with_recompute then
     held = rows * needs.width * 4 * (needs.blocks + 2)
   end
-  if (opt.grad_accum or 1) == 1 and not (opt.fsdp and dist.size > 1) then
+  if plan.grad_accum == 1 and not (plan.fsdp and dist.size > 1) then
     held = math.max(0, held - 4 * math.max(0, needs.trained - needs.root)) -- in the gradients' room
   end
   local logits = math.min(
     require("luatrain.ops.loss").block_bytes((core.describe_device())),
     rows * needs.vocabulary * size
   )
-  return held + math.max(logits, one_block * (opt.recompute and 1.5 or 0.5))
+  return held + math.max(logits, one_block * (plan.recompute and 1.5 or 0.5))
 end
 
 ---@param needs luatrain.Needs
----@param opt table
+---@param plan luatrain.Plan
 ---@param room number
 ---@return string[] cures
-local function cures(needs, opt, room)
+local function cures(needs, plan, room)
   local found = {}
   ---@param text string
   ---@param changes table
   local function try(text, changes)
-    local changed = setmetatable(changes, { __index = opt })
+    local changed = setmetatable(changes, { __index = plan })
     local bytes = PROGRAM_BYTES
       + fixed_bytes(needs, changed)
-      + batch_bytes(needs, changed, opt.recompute)
+      + batch_bytes(needs, changed, plan.recompute)
     if bytes <= room then found[#found + 1] = ("%s (%s)"):format(text, format.bytes(bytes)) end
     return bytes <= room
   end
-  if not opt.recompute then try("--recompute", { recompute = true }) end
-  if not opt.fsdp and dist.size > 1 then try("--fsdp", { fsdp = true }) end
-  for size = opt.batch_size - 1, 1, -1 do
+  if not plan.recompute then try("--recompute", { recompute = true }) end
+  if not plan.fsdp and dist.size > 1 then try("--fsdp", { fsdp = true }) end
+  for size = plan.batch_size - 1, 1, -1 do
     local text = ("--batch_size %d --grad_accum %d"):format(
       size,
-      (opt.grad_accum or 1) * opt.batch_size / size
+      plan.grad_accum * plan.batch_size / size
     )
-    if opt.batch_size % size == 0 and try(text, { batch_size = size, grad_accum = 2 }) then
+    if plan.batch_size % size == 0 and try(text, { batch_size = size, grad_accum = 2 }) then
       break
     end
   end
   local all = ("--batch_size 1 --grad_accum %d --recompute"):format(
-    (opt.grad_accum or 1) * opt.batch_size
+    plan.grad_accum * plan.batch_size
   )
   if not found[1] then
     try(
@@ -111,34 +121,50 @@ local function cures(needs, opt, room)
   return found
 end
 
----@param model luatrain.LanguageModel
----@param opt table
+---@param objects luatrain.Objects
 ---@return luatrain.Needs
-local function count(model, opt)
-  local needs =
-    { weights = 0, trained = 0, root = 0, block = 0, blocks = 0, sample_bytes = 0, sample_rows = 0 }
-  needs.states = opt.optimizer == "sgd" and ((opt.momentum or 0) > 0 and 1 or 0) or 2
-  for _, unit in ipairs(model._layout.units) do
-    needs.weights, needs.trained =
-      needs.weights + unit.used, needs.trained + (unit.trained and unit.used or 0)
-    if unit == model._layout.root then
-      needs.root = unit.used
-    else
-      needs.block, needs.blocks = math.max(needs.block, unit.used), needs.blocks + 1
-    end
+local function count(objects)
+  local needs = { weights = 0, trained = 0, root = 0, block = 0, blocks = 0, states = 0 }
+  needs.sample_bytes, needs.sample_rows, needs.vocabulary, needs.width = 0, 0, 0, 0
+  for _, optimizer in ipairs(objects.optimizers) do
+    needs.states = math.max(needs.states, optimizer:_states_a_weight())
   end
-  needs.vocabulary, needs.width = unpack(core.shape((model:head())))
+  local seen = {}
+  for _, module in ipairs(objects.modules) do
+    local layout = not seen[module] and module._layout
+    for _, unit in ipairs(layout and layout.units or {}) do
+      needs.weights, needs.trained =
+        needs.weights + unit.used, needs.trained + (unit.trained and unit.used or 0)
+      if unit == module._layout.root then
+        needs.root = needs.root + unit.used
+      elseif module == objects.model then
+        needs.block, needs.blocks = math.max(needs.block, unit.used), needs.blocks + 1
+      end
+    end
+    seen[module] = true
+  end
   return needs
 end
 
 ---@param sample luatrain.Sample|table
 ---@return luatrain.Sample start of it
 function memory.shortened(sample)
-  local ids = sample.ids or sample
+  local ids = samples.ids(sample)
   local short = { ids = { unpack(ids, 1, math.min(#ids, PROBE_ROWS + 1)) } }
   short.source = sample.source
     and { unpack(sample.source, 1, math.min(#sample.source, PROBE_ROWS)) }
   return short
+end
+
+---Only then may the model be tried on a part of a sample: a recipe's own code gets real batches.
+---@param model luatrain.LanguageModel
+---@param loader luatrain.Loader
+---@return boolean whether it is the stock loss on plain samples
+function memory.is_plain(model, loader)
+  local stock = model.loss == LanguageModel.loss and model.states == LanguageModel.states
+  if not (stock and not loader.collate and model:_head()) then return false end
+  local first = loader.dataset:sample(1)
+  return samples.ids(first) and not samples.other_field(first)
 end
 
 ---Measures what a forward pass keeps, on the start of a sample.
@@ -149,9 +175,10 @@ local function probe(model, dataset, needs)
   local sample, tries = nil, math.min(dataset.size, 64)
   for i = 0, tries - 1 do
     local other = dataset:sample(math.floor(i * dataset.size / tries) + 1)
-    local rows = #(other.ids or other) - 1 + #(other.source or {})
+    local rows = #samples.ids(other) - 1 + #(other.source or {})
     sample, needs.sample_rows = sample or other, needs.sample_rows + rows / tries
   end
+  needs.vocabulary, needs.width = unpack(core.shape((model:_head())))
   local short = memory.shortened(sample)
   local rows = math.max(1, #short.ids - 1 + #(short.source or {}))
   for _ = 1, 2 do -- the first pass also brings in the weights
@@ -166,22 +193,28 @@ local function probe(model, dataset, needs)
 end
 
 ---Every rank calls it.
----@param model luatrain.LanguageModel
----@param dataset luatrain.Dataset
+---@param objects luatrain.Objects
 ---@param opt table
----@return string forecast
-function memory.check(model, dataset, opt)
-  local needs, room = count(model, opt), math.min(unpack(dist.collect(available())))
-  local fixed = fixed_bytes(needs, opt)
-  if PROGRAM_BYTES + fixed <= room then probe(model, dataset, needs) end
-  local held = batch_bytes(needs, opt, opt.recompute)
+---@return string? forecast
+function memory.check(objects, opt)
+  local model, loader = objects.model, objects.loader
+  if not (model and model._layout and loader and loader.batch_size) then return nil end
+  local plan = { batch_size = loader.batch_size, grad_accum = loader.grad_accum or 1 }
+  plan.fsdp, plan.shard_optimizer, plan.recompute = opt.fsdp, opt.shard_optimizer, opt.recompute
+  local needs, room = count(objects), math.min(unpack(dist.collect(available())))
+  local fixed, plain = fixed_bytes(needs, plan), memory.is_plain(model, loader)
+  if plain and PROGRAM_BYTES + fixed <= room then probe(model, loader.dataset, needs) end
+  local held = batch_bytes(needs, plan, plan.recompute)
   local total = PROGRAM_BYTES + fixed + held
-  if total <= room then
+  if total <= room and not plain then
+    local message = "memory: %s a rank for weights and their training, and more for a batch"
+    return message:format(format.bytes(fixed))
+  elseif total <= room then
     local message =
       "memory: about %s a rank, with %s for weights and their training, and %s for a batch"
     return message:format(format.bytes(total), format.bytes(fixed), format.bytes(held))
   end
-  local found = cures(needs, opt, room)
+  local found = cures(needs, plan, room)
   return errors.user(
     "this run needs about %s a rank, but there is %s. %s",
     format.bytes(total),

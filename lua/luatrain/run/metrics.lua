@@ -1,13 +1,15 @@
 ---A run's values, in metrics.jsonl and in TensorBoard's file. Only rank 0 has one of these.
 local fs = require("luatrain.io.fs")
 local json = require("luatrain.io.json")
+local sorted_names = require("luatrain.util.sorted_names")
 local sys = require("luatrain._sys")
 local tensorboard = require("luatrain.run.tensorboard")
 
 ---@class luatrain.Metrics
 ---@field private path string
 ---@field private events string
----@field private evaluated? integer the step of the latest evaluation line
+---@field private earlier { names: string, line: string }[] what an earlier start logged at the step
+---from which this one goes on
 local Metrics = {}
 Metrics.__index = Metrics
 
@@ -21,17 +23,19 @@ function Metrics:each(visit)
 end
 
 ---@private
----@param keeps fun(values: table): boolean
+---@param keeps fun(values: table, line: string): boolean
 function Metrics:filter(keeps)
   local lines = {}
-  self.evaluated = nil
   self:each(function(values, line)
-    if keeps(values) then
-      lines[#lines + 1], self.evaluated =
-        line .. "\n", values.loss == nil and values.step or self.evaluated
-    end
+    lines[#lines + 1] = keeps(values, line) and line .. "\n" or nil
   end)
   fs.write(self.path, table.concat(lines))
+end
+
+---@param values table
+---@return string names with the step, which tell one evaluation from another
+local function names_of(values)
+  return values.step .. " " .. table.concat(sorted_names(values), " ")
 end
 
 ---Drops what an earlier start logged after `step`, as those steps will be done again.
@@ -39,8 +43,11 @@ end
 ---@param step integer
 ---@return luatrain.Metrics
 function Metrics.open(folder, step)
-  local self = setmetatable({ path = fs.join(folder, "metrics.jsonl") }, Metrics)
-  self:filter(function(values)
+  local self = setmetatable({ path = fs.join(folder, "metrics.jsonl"), earlier = {} }, Metrics)
+  self:filter(function(values, line)
+    if step > 0 and values.step == step then
+      table.insert(self.earlier, { names = names_of(values), line = line })
+    end
     return step > 0 and values.step <= step
   end)
   local files = 0 -- readers take the files in the order of their names
@@ -52,18 +59,29 @@ function Metrics.open(folder, step)
   return self
 end
 
----@param values table<string, any> with `step`; an evaluation has no `loss`
+---@param values table<string, any> with `step`
 function Metrics:add(values)
-  if values.loss == nil then
-    if self.evaluated == values.step then
-      self:filter(function(old)
-        return old.loss ~= nil or old.step ~= values.step
-      end)
-    end
-    self.evaluated = values.step
-  end
   fs.append(self.path, json.encode(values) .. "\n")
   fs.append(self.events, tensorboard.scalars(values))
+end
+
+---An evaluation that a resumed run makes again takes the place of the earlier start's.
+---@param values table<string, any> with `step`
+function Metrics:add_evaluation(values)
+  local names, line, place = names_of(values), json.encode(values), nil
+  for i, old in ipairs(self.earlier) do
+    if old.line == line then return table.remove(self.earlier, i) end
+    if old.names == names then place = place or i end
+  end
+  if place then
+    local doomed = table.remove(self.earlier, place).line ---@type string?
+    self:filter(function(_, text)
+      if text ~= doomed then return true end
+      doomed = nil
+      return false
+    end)
+  end
+  self:add(values)
 end
 
 function Metrics:sync()

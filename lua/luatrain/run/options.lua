@@ -36,7 +36,7 @@ local group = {
     type = "string",
     fixed = true,
   },
-  epochs = { 1, "passes over the data", min = 1 },
+  epochs = { 1, "passes over the data", min = 1, unsets = "max_steps" },
   max_steps = {
     nil,
     "updates; sets the run's length, unless only --epochs is given",
@@ -52,6 +52,14 @@ local group = {
     type = "integer",
     min = 1,
   },
+  resume_epoch = {
+    nil,
+    "continue from the checkpoint at this epoch's end, from 1",
+    type = "integer",
+    min = 1,
+  },
+  fresh = { false, "continue no run: a used --output_dir gets a new folder inside" },
+  save_only_model = { false, "saves leave out the optimizer; only a stop writes a checkpoint" },
   log_every = { 10, "steps between lines of metrics.jsonl", min = 1 },
   eval_every = { 250, "steps between evaluations; 0 for the last alone", min = 0 },
   eval_samples = { 256, "samples in an evaluation before the last; 0 for all", min = 0 },

@@ -1,0 +1,130 @@
+---The model of --model, as a run hands it out. Whatever is built from it is the original, unless
+---the checkpoint then gives it weights. A run that only trains it needs no more than its checkpoint.
+local core = require("luatrain._core")
+local errors = require("luatrain.util.errors")
+local fs = require("luatrain.io.fs")
+local origin = require("luatrain.run.origin")
+local parameter = require("luatrain.nn.parameter")
+
+---@class luatrain.RunSource
+---@field record? { where: string, checksum: string, alone: boolean? } of the original, if the run
+---needs it; `alone` if the checkpoint cannot stand in for it
+---@field private name string
+---@field private checkpoint? luatrain.Checkpoint
+---@field private handed? luatrain.Pretrained the original, or the checkpoint in its place
+---@field private original? luatrain.Pretrained
+---@field private problem? string why there is no original
+---@field private built { model: luatrain.Module, arguments: any[] }[]
+---@field private resumed? boolean
+local Source = {}
+Source.__index = Source
+
+local WHAT = "original model"
+
+---@param checkpoint? luatrain.Checkpoint
+---@return luatrain.RunSource
+function Source.new(checkpoint)
+  local record = checkpoint and checkpoint.state.source
+  return setmetatable({ checkpoint = checkpoint, record = record, built = {} }, Source)
+end
+
+---@private
+---@return luatrain.Pretrained? original nil if it is gone or has changed
+function Source:find_original()
+  if self.original or self.problem then return self.original end
+  local record, open = self.record, require("luatrain.pretrained").open
+  if not self.checkpoint then
+    self.original = open(self.name)
+    return self.original
+  end
+  local ok, found = pcall(open, record and fs.kind(record.where) and record.where or self.name)
+  local checksum = found
+  if ok and record then
+    ok, checksum = pcall(origin.checksum, found)
+  end
+  if not ok and not errors.is_failure(checksum) then error(checksum, 0) end
+  self.problem = not ok and ("cannot be opened (%s)"):format(tostring(checksum))
+    or record and checksum ~= record.checksum and "has changed since"
+    or nil
+  self.original = not self.problem and found or nil
+  return self.original
+end
+
+---@private
+---@return luatrain.Pretrained
+function Source:need_original()
+  return self:find_original() or origin.refuse(WHAT, self.name, self.problem) --[[@as any]]
+end
+
+---@param name string
+---@return luatrain.Pretrained
+function Source:open(name)
+  if self.handed then return self.handed end
+  self.name = name
+  local record, path = self.record, self.checkpoint and self.checkpoint.path
+  local source = (not path or record and record.alone) and self:need_original()
+    or record and self:find_original()
+    or require("luatrain.pretrained").open(path --[[@as string]])
+  local build = source.model
+  rawset(source, "model", function(_, ...)
+    local from = self.resumed and self:need_original() or source
+    local model = build(from, ...)
+    if not self.resumed then table.insert(self.built, { model = model, arguments = { ... } }) end
+    return model
+  end)
+  self.handed = source
+  return source
+end
+
+---Gives the original's weights to a model that was built from the checkpoint, and not loaded from it.
+---@private
+---@param built { model: luatrain.Module, arguments: any[] }
+---@param restored table<Tensor, true>
+function Source:reset(built, restored)
+  local tensors, names = built.model:parameters()
+  local sources
+  for i, tensor in ipairs(tensors) do
+    if not restored[tensor] then
+      if not sources then
+        local original = self:need_original()
+        local fresh, fresh_names =
+          original:model(built.arguments[1], built.arguments[2]):parameters()
+        sources, built.model._source = {}, original
+        for j, name in ipairs(fresh_names) do
+          sources[name] = core.info(fresh[j]).source
+        end
+      end
+      parameter.assign(tensor, sources[names[i]] or function(part)
+        core.map("copy", part, 0) -- an adapter, which then adds nothing
+      end)
+    end
+  end
+end
+
+---Call it before the checkpoint is loaded, for the models that it names by their origin.
+---@param named table<string, any>
+function Source:before_load(named)
+  for name, saved in pairs(self.checkpoint.state.objects) do
+    local stands_in = self.handed and self.handed ~= self.original
+    if saved.origin and stands_in and type(named[name]) == "table" then
+      if named[name]._source == self.handed then self:need_original() end
+    end
+  end
+end
+
+---Call it once the checkpoint is loaded. Every rank does.
+---@param objects luatrain.Objects
+function Source:after_load(objects)
+  local needed, trains_it = false, false
+  for _, built in ipairs(self.built) do
+    if self.handed ~= self.original then self:reset(built, objects.restored) end
+    needed, trains_it =
+      needed or built.model ~= objects.model, trains_it or built.model == objects.model
+  end
+  self.resumed, self.built = true, {}
+  if self.record or not self.original or (trains_it and not needed) then return end
+  local found = origin.of(self.original)
+  self.record = { where = found.where, checksum = found.checksum, alone = not trains_it or nil }
+end
+
+return Source
