@@ -55,11 +55,14 @@ local opt = lt.options(lt.optim.options, lt.Run.options, {
   eval_every = 0,
   save_every = { 0, "steps between checkpoints; 0 for ten in all" },
 }, original.options)
-original.apply(opt)
+lt.amend(opt, original.defaults(opt)) -- without data: a generated set, and a small model
 
-local run = lt.Run(opt)
-local source = run:source()
-local data = Data.open(cot.task(opt.folder), opt)
+local run = lt.Run(opt) -- a resumed run takes the options that were left out from its checkpoint
+local source, fitting = run:source({ amend = false }) -- the model of --model, if that is given
+lt.amend(opt, fitting) -- it decides the shape and the default dropout, and limits --seq_len
+local task = cot.task(opt.folder)
+lt.amend(opt, Data.defaults(task, opt)) -- its --num_range and --vocab
+local data = Data.open(task, opt)
 local loader = lt.data.Loader(data.train, opt)
 
 ---@return luatrain.LanguageModel

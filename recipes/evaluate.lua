@@ -33,7 +33,7 @@ if not opt.model then
 end
 lt.note("using %s", lt.machine.use(opt))
 local source = lt.pretrained.open(opt.model)
-source:_amend(opt)
+source:_amend(opt) -- refuses a --seq_len that the model cannot take
 local how = {
   tokenizer = not opt.tokenizer and source:tokenizer() or nil,
   model = source,
@@ -45,8 +45,11 @@ if how.translates then opt.data_form = "pairs" end
 local data, _, tokenizer = lt.data.load(opt, how)
 local model = source:model(opt, tokenizer)
 
-opt.limit = opt.eval_samples
-local metrics = how.translates and lt.translation.evaluate(model, assert(tokenizer), data, opt)
-  or lt.evaluate(model, data, opt)
+local scoring = { batch_size = opt.batch_size, limit = opt.eval_samples }
+if how.translates then
+  scoring.beams, scoring.max_tokens = opt.beams, opt.max_tokens
+end
+local metrics = how.translates and lt.translation.evaluate(model, assert(tokenizer), data, scoring)
+  or lt.evaluate(model, data, scoring)
 metrics.perplexity = math.exp(metrics.val_loss)
 if lt.dist.rank == 0 then print(json.encode(metrics)) end

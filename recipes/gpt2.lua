@@ -19,8 +19,24 @@ local opt = lt.options(lt.data.options, lt.optim.options, lt.Run.options, {
     fixed = true,
   },
   rotary_base = { 10000, "for rotary positions", type = "number", above = 0, fixed = true },
+  window = {
+    nil,
+    "keys that a query sees; all by default",
+    type = "integer",
+    min = 1,
+    fixed = true,
+  },
+  kv_heads = { nil, "key heads; --heads by default", type = "integer", min = 1, fixed = true },
+}, {
+  "Run",
+  save_epochs = { false, "a checkpoint after each epoch" },
 }, {
   "Sample",
+  sample_epochs = {
+    0,
+    "sample after the first epoch, and then every so many; 0 for never",
+    min = 0,
+  },
   prompt = { "", "starts the sampled text" },
   sample_tokens = {
     nil,
@@ -43,10 +59,13 @@ local opt = lt.options(lt.data.options, lt.optim.options, lt.Run.options, {
   beta2 = 0.99,
   weight_decay = 0.1,
 }, original.options)
-original.apply(opt)
+lt.amend(opt, original.defaults(opt)) -- only --data_path or --dataset_filename brings any
 
-local run = lt.Run(opt)
-local source = run:source() -- the model of --model, if that is given
+local run = lt.Run(opt) -- a resumed run takes the options that were left out from its checkpoint
+lt.amend(opt, original.meanings(opt)) -- --window, --kv_heads and --sample_epochs, by other names
+local source, fitting = run:source({ amend = false }) -- the model of --model, if that is given
+lt.amend(opt, fitting) -- it decides the shape and the default dropout, and limits --seq_len
+if opt.heads % (opt.kv_heads or 1) ~= 0 then lt.fail("--kv_heads must divide --heads") end
 opt.data = opt.data or lt.data.built_in.source()
 local train, val, tokenizer = lt.data.load(opt, { tokenizer = run:tokenizer(), model = source })
 local loader = lt.data.Loader(train, opt)
@@ -65,8 +84,8 @@ local function new_model()
     dropout = opt.dropout,
     positions = opt.positions,
     rotary_base = opt.rotary_base,
-    window = opt.attention_type == "sliding-window" and opt.context or nil,
-    kv_heads = opt.attention_type == "group-query" and opt.heads / opt.groups or nil,
+    window = opt.window,
+    kv_heads = opt.kv_heads,
   })
 end
 
@@ -106,9 +125,9 @@ for step, batches in run:steps(loader) do
   run:log({ loss = loss, grad_norm = norm, lr = lr })
 
   local ended = loader.epoch_ended and step < steps
-  local samples = opt.validation_step_while_training
-    and (loader.epoch - 1) % opt.validation_step_frequency == 0
-  if ended and samples then sample() end
+  if ended and opt.sample_epochs > 0 and (loader.epoch - 1) % opt.sample_epochs == 0 then
+    sample()
+  end
   if run:every(opt.eval_every) then evaluate(opt.eval_samples) end
   if run:every(opt.save_every) or (ended and opt.save_epochs) then run:save() end
 end

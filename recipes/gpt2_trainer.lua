@@ -58,8 +58,9 @@ local opt = lt.options(lt.data.options, lt.optim.options, lt.Run.options, {
   weight_decay = 0.1,
 })
 
-local run = lt.Run(opt)
-local source = run:source()
+local run = lt.Run(opt) -- a resumed run takes the options that were left out from its checkpoint
+local source, fitting = run:source({ amend = false }) -- the model of --model, if that is given
+lt.amend(opt, fitting) -- it decides the shape and the default dropout, and limits --seq_len
 if not opt.data then
   opt.data, opt.control_field = lt.data.built_in.source_by_folder(), "folder"
 end

@@ -46,8 +46,9 @@ local opt = lt.options(lt.data.options, lt.optim.options, lt.Run.options, {
   save_every = 0,
 })
 
-local run = lt.Run(opt)
-local source = run:source()
+local run = lt.Run(opt) -- a resumed run takes the options that were left out from its checkpoint
+local source, fitting = run:source({ amend = false }) -- the model of --model, if that is given
+lt.amend(opt, fitting) -- it decides the shape and the default dropout, and limits --seq_len
 opt.data = opt.data or lt.data.built_in.number_words()
 opt.tokenizer = opt.tokenizer or (not source and "sentencepiece" or nil)
 local how = { tokenizer = run:tokenizer(), model = source, translates = true, most_tokens = 10000 }

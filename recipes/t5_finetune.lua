@@ -5,7 +5,6 @@ local lt = require("luatrain")
 local opt = lt.options(lt.data.options, lt.optim.options, lt.Run.options, {
   "Fine-tuning",
   dropout = { nil, "its probability; by default, the model's", type = "number", min = 0, below = 1 },
-  save_only_model = { true, "saves leave out the optimizer; only a stop writes a checkpoint" },
   transfer_group = { false, "at a save, rank 0 sends the weights to rank 1, which writes them" },
   beams = { 1, "above 1, translate with a beam search", min = 1, max = 1024 },
 }, {
@@ -22,14 +21,17 @@ local opt = lt.options(lt.data.options, lt.optim.options, lt.Run.options, {
   clip = { alias = "max_grad_norm" },
   log_every = { 500, alias = "logging_steps" },
   save_every = { 500, alias = "save_steps" },
+  save_only_model = true,
   eval_every = 0,
 })
 if opt.transfer_group and (opt.fsdp or opt.lora or lt.dist.size < 2 or not opt.save_only_model) then
   lt.fail("--transfer_group needs two or more ranks and --save_only_model, and no --fsdp or --lora")
 end
 
-local run = lt.Run(opt)
-local source = assert(run:source())
+local run = lt.Run(opt) -- a resumed run takes the options that were left out from its checkpoint
+local source, fitting = run:source({ amend = false })
+---@cast source luatrain.Pretrained
+lt.amend(opt, fitting) -- the model decides the default dropout, and limits --seq_len
 if not opt.data then -- too few to hold any out, so they are scored themselves
   opt.data = lt.data.built_in.sentence_pairs()
   opt.val_data = opt.val_data or opt.data

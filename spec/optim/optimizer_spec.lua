@@ -24,6 +24,19 @@ describe("an optimizer", function()
     end
   end)
 
+  it("throws away the gradients, a clip and a bad loss in zero_grad", function()
+    local weights = ones(2)
+    local optimizer = lt.optim.SGD({ weights })
+    local bad = weights:sum() * (0 / 0)
+    bad:backward()
+    optimizer:clip(1)
+    optimizer:zero_grad()
+    local good = weights:sum() * 3
+    good:backward()
+    optimizer:step(0.1)
+    assert.tensors_close({ 0.7, 0.7 }, weights)
+  end)
+
   it("decays matrices, and never gains or biases, whatever their names", function()
     local matrix, vector = ones(2, 2), ones(2)
     lt.optim.AdamW({ vector, matrix }, { weight_decay = 0.5 }):step(0.1)

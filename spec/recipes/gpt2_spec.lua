@@ -173,3 +173,16 @@ describe("the bench recipe", function()
     assert.equal(3, select(2, result.stdout:gsub("step_ms", "")))
   end)
 end)
+
+describe("the gpt2 recipe's help", function()
+  it("lists the original script's flags apart", function()
+    local own, theirs =
+      support.run({ "gpt2", "--help" }).stdout:match("(.*)The original script's(.*)")
+    for flag in
+      ("N head drop split_ratio preload attention_type validation_step_frequency"):gmatch("%S+")
+    do
+      assert.not_matches("%-%-" .. flag .. "%f[^%w_]", own)
+      assert.matches("\n  %-%-" .. flag .. " ", theirs)
+    end
+  end)
+end)

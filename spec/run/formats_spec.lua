@@ -36,3 +36,20 @@ describe("format 1", function()
     assert.same({ 97, 98, 99 }, TokenFile.open(support.fixture("format-1/abc.bin")):read(0, 3))
   end)
 end)
+
+describe("format 2", function()
+  it(
+    "resumes plain tables, two modules with one optimizer, and a model held by its origin",
+    function()
+      local folder = copy_of("format-2")
+      local model = support.fixture("format-1/model")
+      assert.equal(0, support.execute({ "cp", "-r", model, folder }).status)
+      local result, printed = training.run(folder, "recipe.lua"), {}
+      training.says("resuming from run/checkpoints/step-1", result)
+      for word in result.stdout:gmatch("%S+") do
+        printed[#printed + 1] = tonumber(word)
+      end
+      assert.tensors_close({ 2, 6, 0.118847, 0.360618, -0.767746 }, printed, 1e-5)
+    end
+  )
+end)

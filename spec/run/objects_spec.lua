@@ -103,6 +103,50 @@ describe("a run with many objects", function()
   end)
 end)
 
+describe("run:source", function()
+  local RECIPE = [[
+    local lt = require("luatrain")
+    local opt = lt.options(lt.Run.options, {
+      wraps = false, compares = false, max_steps = 2, output_dir = "run", model = "base", dtype = "f32",
+    })
+    local run, probe = lt.Run(opt), lt.data.batch({ { 1, 2, 3 } })
+    local before = opt.compares and run:source():model():eval()
+    local body = run:source():model():eval()
+    local model = body
+    if opt.wraps then
+      local Classifier = lt.nn.class("Classifier")
+      function Classifier:init()
+        self.body, self.head = body, lt.nn.Linear(body.config.d_model, 2)
+      end
+      model = Classifier()
+    end
+    local optimizer = lt.optim.SGD((lt.dist.parallel(model, opt):parameters()))
+    local loader = lt.data.Loader(lt.data.list({ { 1, 2, 3 } }))
+    run:resume({ model = model, optimizer = optimizer, loader = loader })
+    for _, batches in run:steps(loader) do
+      body:loss(batches[1]):backward()
+      optimizer:step(0.1)
+    end
+    local original = before or run:source():model():eval()
+    print(("%.5f %.5f"):format(body:loss(probe):item(), original:loss(probe):item()))]]
+
+  for first, second in pairs({
+    [""] = "",
+    ["--wraps"] = "",
+    ["--no-compares"] = "--compares",
+    ["--no-compares --lora 2"] = "--compares",
+  }) do
+    it(("gives the original after a resume: '%s', then '%s'"):format(first, second), function()
+      local folder = new_folder()
+      fs.write(folder .. "/mine.lua", RECIPE)
+      local expected = training.run(folder, "mine.lua --output_dir whole " .. first).stdout
+      assert.not_equal(expected:match("^%S+"), expected:match("(%S+)\n"))
+      training.run(folder, "mine.lua --stop_after 1 " .. first)
+      assert.equal(expected, training.run(folder, "mine.lua " .. second).stdout)
+    end)
+  end
+end)
+
 describe("run:resume", function()
   local function resume(objects, options)
     local code = "local run = lt.Run({ output_dir = 'run' }) run:resume(" .. objects .. ")"

@@ -114,14 +114,23 @@ function Data:read_answers(path, problems)
   return answers
 end
 
+---The task's own `num_range` and `vocab`, unless they were given.
+---@param task luatrain.Task
+---@param opt table the cot recipe's
+---@return table<string, integer> values for `lt.amend`
+function Data.defaults(task, opt)
+  local given = require("luatrain.options").given(opt)
+  local range = given.num_range and opt.num_range or task.defaults.number_range
+  return { num_range = range, vocab = given.vocab and opt.vocab or #task.symbols + 1 + range }
+end
+
 ---@param task luatrain.Task
 ---@param opt table the cot recipe's; gets the task's own `vocab` and `num_range`, unless given
 ---@return luatrain.TaskData
 function Data.open(task, opt)
   local self = setmetatable({ task = task, opt = opt, ids = {}, names = { [0] = "<pad>" } }, Data)
-  local given, first = require("luatrain.options").given(opt), #task.symbols + 1
-  if not given.num_range then opt.num_range = task.defaults.number_range end
-  if not given.vocab then opt.vocab = first + opt.num_range end
+  local first = #task.symbols + 1
+  require("luatrain.options").amend(opt, Data.defaults(task, opt))
   if opt.vocab < first + opt.num_range then
     errors.user(
       "--vocab is %d, but %s with --num_range %d needs %d",

@@ -2,6 +2,7 @@
 local cot = require("luatrain.cot")
 local fs = require("luatrain.io.fs")
 local log = require("luatrain.util.log")
+local options = require("luatrain.options")
 
 local original = {}
 
@@ -38,13 +39,15 @@ local SMALL_RUN = {
   warmup = 1,
   lr = 5e-3,
   log_every = 100,
+  seq_len = 256,
 }
 
 ---Without data, makes a small set, and shrinks the options that were not given to suit it.
 ---@param opt table
-function original.apply(opt)
-  local given = require("luatrain.options").given(opt)
-  if given.file or fs.kind(opt.file) then return end
+---@return table<string, any> values for `lt.amend`
+function original.defaults(opt)
+  local given = options.given(opt)
+  if given.file or fs.kind(opt.file) then return {} end
   local task = cot.task(opt.folder)
   local settings = { train_size = 20000, test_size = 200, seed = 1, using = 8 }
   settings.length = opt.folder == "arithmetic" and 3 or task.defaults.length
@@ -54,11 +57,17 @@ function original.apply(opt)
     opt.file,
     settings.train_size
   )
-  opt.file = require("luatrain.cot.generator").cached(task, opt.folder, settings)
+  local values = { file = require("luatrain.cot.generator").cached(task, opt.folder, settings) }
   for name, value in pairs(SMALL_RUN) do
-    if not given[name] then opt[name] = value end
+    if not given[name] then values[name] = value end
   end
-  if not given.seq_len then opt.seq_len = 256 end
+  return values
+end
+
+---Sets the `defaults` in `opt`.
+---@param opt table
+function original.apply(opt)
+  options.amend(opt, original.defaults(opt))
 end
 
 return original

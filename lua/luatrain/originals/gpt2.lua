@@ -1,6 +1,7 @@
 ---The spellings of the script that recipes/gpt2.lua mirrors, and of its config.yml.
 local errors = require("luatrain.util.errors")
 local fs = require("luatrain.io.fs")
+local options = require("luatrain.options")
 
 local original = {}
 
@@ -48,13 +49,6 @@ original.options = {
       return { resume_epoch = epoch and epoch + 1, fresh = not epoch and value ~= "latest" }
     end
   ),
-  resume_epoch = {
-    nil,
-    "continue from the checkpoint at this epoch's end, from 1",
-    type = "integer",
-    min = 1,
-  },
-  fresh = { false, "continue no run: a used --output_dir gets a new folder inside" },
   save_epochs = { false, "a checkpoint after each epoch" },
   validation_step_while_training = { false, "sample text after an epoch" },
   validation_step_frequency = { 3, "epochs between those samples", min = 1 },
@@ -69,17 +63,41 @@ original.options = {
   end),
 }
 
+---@param opt table
+---@param values table<string, any>
+---@return table<string, any> values without the options that were given
+local function not_given(opt, values)
+  for name in pairs(options.given(opt)) do
+    values[name] = nil
+  end
+  return values
+end
+
+---What the original's options for attention and samples mean in the recipe's own. A given one wins.
+---@param opt table
+---@return table<string, any> values for `lt.amend`
+function original.meanings(opt)
+  local grouped = opt.attention_type == "group-query"
+  if grouped and opt.heads % opt.groups ~= 0 then
+    errors.user("--groups %d must divide --heads %d", opt.groups, opt.heads)
+  end
+  local samples = options.given(opt).validation_step_while_training
+  return not_given(opt, {
+    window = opt.attention_type == "sliding-window" and opt.context or nil,
+    kv_heads = grouped and opt.heads / opt.groups or nil,
+    sample_epochs = samples
+      and (opt.validation_step_while_training and opt.validation_step_frequency or 0),
+  })
+end
+
 ---With the original's data options come its ways: a sample a line, GPT-2's tokenizer, Adam with
 ---eps 1e-9, a rate that falls each epoch, and a checkpoint after each. A given option wins.
 ---@param opt table
-function original.apply(opt)
-  local given = require("luatrain.options").given(opt)
-  if opt.attention_type == "group-query" and opt.heads % opt.groups ~= 0 then
-    errors.user("--groups %d must divide --heads %d", opt.groups, opt.heads)
-  end
-  if not (opt.data_path or opt.dataset_filename) then return end
+---@return table<string, any> values for `lt.amend`
+function original.defaults(opt)
+  if not (opt.data_path or opt.dataset_filename) then return {} end
   local path = opt.data_path or "data"
-  local ways = {
+  return not_given(opt, {
     data = fs.kind(path) ~= "file" and opt.dataset_filename and fs.join(path, opt.dataset_filename)
       or path,
     data_form = "lines",
@@ -92,10 +110,14 @@ function original.apply(opt)
     warmup_steps = 0,
     save_epochs = true,
     keep = 0,
-  }
-  for name, value in pairs(ways) do
-    if not given[name] then opt[name] = value end
-  end
+  })
+end
+
+---Sets the `defaults` in `opt`.
+---@param opt table
+function original.apply(opt)
+  original.meanings(opt) -- which refuses groups that do not fit
+  options.amend(opt, original.defaults(opt))
 end
 
 return original
