@@ -45,7 +45,7 @@ local tokenizer = opt.tokenizer and lt.tokenizer.load(opt.tokenizer)
   )
 local model = source:model(opt, tokenizer)
 
-local seed = opt.seed or prompts.new_seed()
+local seed, uses = opt.seed or prompts.new_seed(), {}
 local output = prompts.output(opt, model.encode ~= nil)
 for batch in prompts.batches(opt) do
   local texts = {}
@@ -63,8 +63,8 @@ for batch in prompts.batches(opt) do
       stop = prompts.stops(opt.stop),
       chat = opt.chat,
       seed = seed,
+      _uses = uses, -- so that a repeated prompt gets a new sample, in any batch
       on_text = output.start(batch),
     })
   )
-  if not opt.seed then seed = seed + 1 end
 end

@@ -82,7 +82,7 @@ describe("the library's layers", function()
   end)
 
   it("have no require that points upwards", function()
-    assert.equal("luatrain.generate.decoder -> luatrain.pretrained.stock", upward_uses(modules))
+    assert.equal("", upward_uses(modules))
   end)
 
   it("have no cycle, even through requires inside functions", function()

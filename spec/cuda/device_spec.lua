@@ -95,11 +95,13 @@ describe("on the GPU #gpu", function()
         local u = x + bias
         return n * u * (1 + math.tanh(math.sqrt(2 / math.pi) * (u + 0.044715 * u ^ 3)))
           + (u:gelu_erf() + u:sin() * u:cos() + (u:abs() + 1):log() ^ 1.5 + u:floor() + u:erf()):clamp(-9, 9) * 0
+          + u:softplus() + u:logsigmoid() * 2
       end)
-      for dtype, tolerance in pairs({ f32 = 1e-5, bf16 = 0.02 }) do
+      for dtype, tolerance in pairs({ f32 = 1e-5, bf16 = 0.04 }) do
         local x, bias = lt.randn(7, 45):to(dtype):requires_grad_(), lt.randn(45):to(dtype)
         local twin = x:detach():to("f32"):clone():requires_grad_()
-        local y, expected = fused(x, bias, 0.5), (twin + bias):gelu();
+        local y, expected = fused(x, bias, 0.5), (twin + bias):gelu()
+        expected = expected + (twin + bias):softplus() + (twin + bias):logsigmoid() * 2;
         (y:sum() + expected:sum()):backward()
         print(((y - expected):abs() + (x.grad - twin.grad):abs()):max():item() < tolerance * 2)
       end]]

@@ -138,7 +138,7 @@ describe("generation in bf16", function()
           d_model = 16, d_ff = 8, eps = 1e-5, rotary_base = 100 })
         for _, weight in ipairs((model:parameters("proj"))) do weight:detach():mul_(20) end
         local long = (lt.range(1, 270) * 5 % 9):totable()
-        local decoder, steps = Decoder.new(model, { long, { 1, 2 } }, 3), {}
+        local decoder, steps = Decoder.new(model, { long, { 1, 2 } }, 3, true), {}
         for step = 1, 3 do
           steps[step] = lt.no_grad(decoder.logits, decoder, { 1, 2 })
           table.insert(decoder.texts[1], step)

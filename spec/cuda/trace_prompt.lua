@@ -22,6 +22,7 @@ local model = Llama({
   rotary_base = 500000,
   tied = true,
 })
+model.cacheable = true -- a trace computes nothing, so a trial would prove nothing
 lt.generate(model, { { 1 } }, { max_tokens = 1 })
 local weights, prompt = core.memory(), {}
 for i = 1, 8192 do

@@ -28,7 +28,7 @@ local function reciting(text)
   function Reciter.head()
     return lt.range(0, 256):unsqueeze(2):eq(lt.range(0, 256)):to("f32")
   end
-  Reciter.config = {}
+  Reciter.config, Reciter.cacheable = {}, true
   return Reciter()
 end
 
@@ -60,8 +60,7 @@ describe("generation", function()
     tensors.fill_with_sines(model)
     local prompts, logits = tensors.samples(1, { 4097, 5, 2048 }), {}
     for i, cacheable in ipairs({ true, false }) do
-      model.cacheable = cacheable
-      local decoder = Decoder.new(model, prompts, 1)
+      local decoder = Decoder.new(model, prompts, 1, cacheable)
       logits[i] = lt.no_grad(decoder.logits, decoder, { 1, 2, 3 })
     end
     assert.tensors_close(logits[2], logits[1], 1e-5)
@@ -82,6 +81,74 @@ describe("generation", function()
     end)
   end
 
+  it("draws from capped logits", function()
+    local model, total, odds = fixed({ 0.01, 0.99 }), 0, {}
+    model.config = { max_length = 2, logit_cap = 1 }
+    for i, p in ipairs({ 0.01, 0.99 }) do
+      odds[i] = math.exp(math.tanh(math.log(p)))
+      total = total + odds[i]
+    end
+    local ids = lt.generate(model, { { 0 } }, { max_tokens = 1000, temperature = 1, seed = 1 })
+    assert.tensors_close(odds[2] / total, lt.tensor(ids):mean(), 0.04)
+  end)
+
+  describe("without a seed", function()
+    local random, model = require("luatrain.tensor.random"), fixed({ 0.25, 0.25, 0.25, 0.25 })
+    local ALL = { { 1 }, { 2 }, { 1 }, { 1 } }
+
+    -- The samples of each of these batches in turn, as texts.
+    local function samples(batches, options)
+      local texts = {}
+      for _, prompts in ipairs(batches) do
+        local how = { max_tokens = 16, temperature = 1, first = prompts.first }
+        how.seed = options and options.seed
+        for _, ids in ipairs(lt.generate(model, prompts, how)) do
+          texts[#texts + 1] = table.concat(ids)
+        end
+      end
+      return texts
+    end
+
+    local function distinct(texts)
+      local seen, count = {}, 0
+      for _, text in ipairs(texts) do
+        seen[text], count = true, count + (seen[text] and 0 or 1)
+      end
+      return count
+    end
+
+    it("gives a prompt new samples, which are the same in any batches", function()
+      lt.seed(5)
+      local whole = samples({ ALL, ALL })
+      assert.equal(8, distinct(whole))
+      lt.seed(5)
+      samples({ { { 3 } }, { { 1 } } }, { seed = 1 })
+      lt.generate(model, ALL, { max_tokens = 1 })
+      assert.same(
+        whole,
+        samples({ { { 1 } }, { { 2 }, { 1 } }, { { 1 }, { 1 }, { 2 } }, { { 1 }, { 1 } } })
+      )
+      assert.equal(1, distinct(samples({ { { 1 } }, { { 1 } } }, { seed = 1 })))
+    end)
+
+    it("repeats a step's samples after a resume, and on any rank", function()
+      local function step(number, rank, ...)
+        random.set_step(number, rank)
+        return samples({ ... })
+      end
+      lt.seed(5)
+      local first, second = step(1, 0, ALL), step(2, 0, ALL)
+      assert.is_not.equal(first[1], second[1])
+      lt.seed(5)
+      assert.same(second, step(2, 1, ALL))
+      assert.same({ second[2] }, step(2, 1, { { 2 } }))
+      local placed = step(2, 0, { first = 0, unpack(ALL) })
+      assert.equal(4, distinct(placed))
+      assert.same({ placed[3], placed[4] }, step(2, 1, { first = 2, { 1 }, { 1 } }))
+      lt.seed(0)
+    end)
+  end)
+
   it("streams whole characters, and nothing of a stop text", function()
     local parts = {}
     local outputs = lt.complete(reciting("“ST STOP!"), lt.tokenizer.load("byte"), { "x" }, {
@@ -95,14 +162,15 @@ describe("generation", function()
   end)
 
   it("prints a line for each prompt of a file or a pipe, the same for the same seed", function()
-    local folder = training.folder({ ["prompts.txt"] = "to be\nor\n" })
+    local folder = training.folder({ ["prompts.txt"] = "to be\nor\nto be\n" })
     training.tiny(folder, "--max_steps 20")
     local flags = "generate --model run --max_tokens 30 --seed 3 "
     local text = training.run(folder, flags .. "--prompts prompts.txt").stdout
-    assert.matches("^[^\n]+\n[^\n]+\n$", text)
+    local first, again = text:match("^([^\n]+)\n[^\n]+\n([^\n]+)\n$")
+    assert.is_not.equal(first, again)
     assert.equal(
       text,
-      training.run(folder, flags .. "--batch_size 1", { stdin = "to be\nor\n" }).stdout
+      training.run(folder, flags .. "--batch_size 1", { stdin = "to be\nor\nto be\n" }).stdout
     )
     assert.is_not.equal(
       text,

@@ -75,15 +75,28 @@ describe("decoders", function()
     end
   end)
 
-  it("include a copy of the Llama that was released", function()
-    local text = fs.read(require("luatrain.util.host").root .. "/lua/luatrain/models/llama.lua")
-    local released, count =
-      text:gsub("nn%.gated%b()", "mlp.gate_proj(normed) * mlp.up_proj(normed)")
-    local class =
-      lt.pretrained.arch(support.temp_folder({ ["mine.lua"] = released }) .. "/mine.lua")
-    local config = lt.pretrained.load(support.fixture("models/llama3")).config
-    assert.same({ 1, "llama" }, { count, stock.identify(class(config)) })
+  it("include copies of the files that were released", function()
+    for name, folder in pairs({ gpt2 = "gpt2", llama = "llama3", t5 = "t5", reasoner = "gpt2" }) do
+      local class = lt.pretrained.arch(support.fixture("released-models/" .. name .. ".lua"))
+      local config = lt.pretrained.load(support.fixture("models/" .. folder)).config
+      assert.equal(name, stock.identify(class(config)))
+    end
   end)
+
+  it(
+    "keep a cap on the logits, under a type that no other tool takes for the published one",
+    function()
+      for folder, family in pairs({ gpt2 = "gpt2", qwen2 = "llama" }) do
+        local source, copy = support.fixture("models/" .. folder), support.temp_folder() .. "/out"
+        local model, batch =
+          lt.pretrained.load(source, { logit_cap = 1 }), lt.data.batch({ { 1, 2, 3 } })
+        lt.pretrained.save(model, nil, copy)
+        assert.equal("luatrain-" .. family, json.read(copy .. "/config.json").model_type)
+        assert.equal(model:loss(batch):item(), lt.pretrained.load(copy):loss(batch):item())
+        assert.is_not.equal(model:loss(batch):item(), lt.pretrained.load(source):loss(batch):item())
+      end
+    end
+  )
 
   it("get a type of their own once they are changed, and then ask for --arch", function()
     local text = fs.read(require("luatrain.util.host").root .. "/lua/luatrain/models/gpt2.lua")

@@ -137,9 +137,13 @@ describe("the chain-of-thought model", function()
           name
         )
       end
-      local cached = lt.generate(model, oracle.samples, { max_tokens = 8, temperature = 1 })
+      local cached =
+        lt.generate(model, oracle.samples, { max_tokens = 8, temperature = 1, seed = 1 })
       model.cacheable = false
-      assert.same(cached, lt.generate(model, oracle.samples, { max_tokens = 8, temperature = 1 }))
+      assert.same(
+        cached,
+        lt.generate(model, oracle.samples, { max_tokens = 8, temperature = 1, seed = 1 })
+      )
     end)
   end
 end)

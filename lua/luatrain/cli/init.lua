@@ -17,6 +17,7 @@ Usage:
   luatrain -e CODE                  runs CODE, with the library as `lt`
   luatrain attach RUN_FOLDER        pauses a running job, and opens a REPL in it
   luatrain new NAME [RECIPE]        copies a recipe and its model here, to edit
+  luatrain new NAME --model MODEL   the same, for a trained model such as a Llama
   luatrain --version
   mpirun -np 4 luatrain RECIPE ...  one rank a process
 

@@ -1,11 +1,22 @@
----`luatrain new NAME [RECIPE]`: copies a recipe and its model into the current folder.
+---`luatrain new NAME [RECIPE] [--model MODEL]`: copies a recipe and its model into the current folder.
 local errors = require("luatrain.util.errors")
 local fs = require("luatrain.io.fs")
 local host = require("luatrain.util.host")
 local recipes = require("luatrain.io.recipes")
+local shell = require("luatrain.util.shell")
 
+---Each recipe's own model.
 local MODELS =
   { gpt2 = "gpt2", gpt2_trainer = "gpt2", t5 = "t5", t5_finetune = "t5", cot = "reasoner" }
+
+---The recipe for each stock model.
+local RECIPES = { gpt2 = "gpt2", llama = "gpt2", t5 = "t5", reasoner = "cot" }
+
+local ALIASES =
+  { llama2 = "llama", llama3 = "llama", qwen = "llama", qwen2 = "llama", qwen3 = "llama" }
+
+local USAGE = "usage: luatrain new NAME [RECIPE] [--model MODEL]. NAME has letters, digits, _ and -. "
+  .. "RECIPE is gpt2, gpt2_trainer, llama, t5, t5_finetune or cot."
 
 local OWN_MODEL = [[
 -- The model is the file beside this one, with --model too.
@@ -13,15 +24,54 @@ opt.arch = opt.arch or arg[0]:gsub("[^/]*$", %q, 1)
 ]]
 
 ---@param words string[]
+---@return string name
+---@return string? from a recipe or a stock model
+---@return string? stored a model's folder or hub name
+local function read_words(words)
+  local plain, stored, i = {}, nil, 1
+  while words[i] do
+    if words[i] == "--model" then
+      stored, i = words[i + 1] or errors.user("%s", USAGE), i + 1
+    elseif words[i]:find("^%-%-model=") then
+      stored = words[i]:match("=(.*)")
+    else
+      plain[#plain + 1] = words[i]
+    end
+    i = i + 1
+  end
+  local name = plain[1] and plain[1]:gsub("%.lua$", "")
+  if not name or plain[3] or not name:find("^[%w_][%w_-]*$") then errors.user("%s", USAGE) end
+  local from = plain[2] or not stored and name or nil
+  from = from and (ALIASES[from:lower()] or from:lower())
+  if MODELS[from] or RECIPES[from] then return name, from, stored end
+  if not plain[2] then return name, nil, stored end
+  if stored or not (fs.kind(plain[2]) or plain[2]:find("/")) then
+    errors.user("new copies gpt2, gpt2_trainer, llama, t5, t5_finetune or cot, not %s", plain[2])
+  end
+  return name, nil, plain[2]
+end
+
+---@param from string?
+---@param stored string?
+---@return string recipe
+---@return string family
+local function choose(from, stored)
+  local family = MODELS[from] or from or "gpt2"
+  if stored then
+    local named = family
+    family = require("luatrain.pretrained").open(stored)._family_name
+      or errors.user("%s holds no stock model. Copy the Lua file that defines it.", stored)
+    if from and (named == "t5") ~= (family == "t5") then
+      errors.user("%s holds a %s, which the %s recipe cannot train", stored, family, from)
+    end
+  end
+  return MODELS[from] and from or RECIPES[family], family
+end
+
+---@param words string[]
 local function new(words)
-  local name = words[1] and words[1]:gsub("%.lua$", "")
-  if not name or words[3] or not name:find("^[%w_][%w_-]*$") then
-    errors.user("usage: luatrain new NAME [RECIPE]. NAME has letters, digits, _ and -.")
-  end
-  local from = words[2] or MODELS[name] and name or "gpt2"
-  if not MODELS[from] then
-    errors.user("new copies gpt2, gpt2_trainer, t5, t5_finetune or cot, not %s", from)
-  end
+  local name, given, stored = read_words(words)
+  local from, family = choose(given, stored)
   local recipe, model = name .. ".lua", name .. "_model.lua"
   for _, path in ipairs({ recipe, model }) do
     if fs.kind(path) then errors.user("%s is already there. Choose another name.", path) end
@@ -32,9 +82,10 @@ local function new(words)
     :gsub("\nlocal run = lt%.Run", function(start)
       return "\n" .. OWN_MODEL:format(model) .. start
     end)
-  fs.write(model, fs.read(fs.join(host.root, "lua/luatrain/models", MODELS[from] .. ".lua")))
+  fs.write(model, fs.read(fs.join(host.root, "lua/luatrain/models", family .. ".lua")))
   fs.write(recipe, text)
-  print(("wrote %s and %s. Edit them, and run: luatrain %s"):format(recipe, model, recipe))
+  local command = shell.line({ "luatrain", recipe, stored and "--model", stored })
+  print(("wrote %s and %s. Edit them, and run: %s"):format(recipe, model, command))
 end
 
 return new

@@ -1,5 +1,6 @@
 ---Beam search, with the defaults of `transformers`: a finished text scores its mean log probability.
 local Decoder = require("luatrain.generate.decoder")
+local cacheable = require("luatrain.generate.cacheable")
 local core = require("luatrain._core")
 
 ---@class luatrain.Search
@@ -47,7 +48,7 @@ local function beam_search(model, prompts, options, stops)
         prompt, beam == 1 and 0 or -1e9, {}
     end
   end
-  local decoder = Decoder.new(model, repeated, limit)
+  local decoder = Decoder.new(model, repeated, limit, cacheable(model))
   for step = 1, limit do
     local mark, open, active, so_far, parents = core.scope_open(), {}, {}, {}, {}
     for i = 1, #repeated do

@@ -3,7 +3,6 @@ local Cache = require("luatrain.generate.cache")
 local Packing = require("luatrain.tensor.packing")
 local core = require("luatrain._core")
 local index = require("luatrain.ops.index")
-local stock = require("luatrain.pretrained.stock")
 
 ---@class luatrain.Decoder
 ---@field texts integer[][] each sequence's ids so far
@@ -36,8 +35,9 @@ end
 ---@param model luatrain.LanguageModel
 ---@param prompts integer[][] for an encoder-decoder, the sources
 ---@param max_tokens integer
+---@param cached boolean
 ---@return luatrain.Decoder
-function Decoder.new(model, prompts, max_tokens)
+function Decoder.new(model, prompts, max_tokens, cached)
   local self = setmetatable({ model = model, texts = {}, first = {}, past = {} }, Decoder)
   local longest = 0
   for i, prompt in ipairs(prompts) do
@@ -52,8 +52,7 @@ function Decoder.new(model, prompts, max_tokens)
     self.sources = Packing.new(sizes)
     self.encoded = model:encode(tokens, self.sources)
   end
-  if model._cacheable == nil then model._cacheable = stock.identify(model) ~= nil end
-  if model.cacheable or (model.cacheable == nil and model._cacheable) then
+  if cached then
     self.cache =
       Cache.new(#prompts, math.min(longest + max_tokens, model.config.max_length or math.huge))
   end
@@ -77,14 +76,12 @@ function Decoder:unseen(i)
   return ids
 end
 
----@private
 ---@param lists integer[][] the next ids of each sequence
 ---@return Tensor states
 function Decoder:pass(lists)
   local tokens, sizes = join(lists)
-  local sequences = Packing.new(sizes, { past = self.past })
+  local sequences = Packing.new(sizes, { past = self.past, cache = self.cache })
   if self.cache then
-    sequences.cache = self.cache
     self.cache:begin(sizes, self.past)
     for i, size in ipairs(sizes) do
       self.past[i] = self.past[i] + size

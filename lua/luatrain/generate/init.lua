@@ -1,8 +1,10 @@
 ---Continues prompts, or translates sources, a token at a time.
 local Decoder = require("luatrain.generate.decoder")
+local cacheable = require("luatrain.generate.cacheable")
 local core = require("luatrain._core")
 local random = require("luatrain.tensor.random")
 local scope = require("luatrain.tensor.scope")
+local settings = require("luatrain.util.settings")
 local where = require("luatrain.ops.elementwise").where
 
 ---@class luatrain.GenerateOptions
@@ -10,9 +12,13 @@ local where = require("luatrain.ops.elementwise").where
 ---@field temperature? number 0, the default, takes the likeliest token
 ---@field top_k? integer samples among the k likeliest
 ---@field top_p? number and among the fewest whose probabilities reach p
----@field seed? integer by default, the one set with lt.seed
+---@field seed? integer repeats a call's samples. Without it, a prompt gets a new sample each time,
+---keyed by lt.seed, the training step and how often that prompt has been sampled in the step
+---@field first? integer the first prompt's position in the global batch, from 0. Give it where ranks
+---share out the copies of one prompt
 ---@field beams? integer above 1, a beam search
 ---@field stop_ids? integer[] tokens that end a sequence, and are left out of it
+---@field _uses? table<integer, integer> counts of samples, for calls that share a seed
 ---@field on_token? fun(sequence: integer, id: integer): boolean? true ends that sequence
 
 ---@param logits Tensor one row
@@ -36,16 +42,19 @@ local function sample(logits, options, key)
   return (ids and ids[best]:item() or best) - 1
 end
 
----A prompt's random numbers depend on its own tokens, so not on the others in its batch.
+---A prompt's random numbers depend on its own tokens and its earlier samples, so not on the others
+---in its batch or on its rank.
 ---@param prompts integer[][]
----@param seed integer?
+---@param options luatrain.GenerateOptions
 ---@return integer[] keys
-local function stream_keys(prompts, seed)
-  local keys, seen = {}, {}
+local function stream_keys(prompts, options)
+  local seed, keys = options.seed, {}
+  local uses = options._uses or seed and {} or random.step_uses()
   for i, prompt in ipairs(prompts) do
-    local text = table.concat(prompt, " ")
-    seen[text] = (seen[text] or 0) + 1
-    keys[i] = (seed and core.key or random.step_key)(seed or 0, "sample", text, seen[text])
+    local text = table.concat(prompt, " ") .. (options.first and " at " .. options.first + i or "")
+    local name = core.key(text)
+    uses[name] = (uses[name] or 0) + 1
+    keys[i] = (seed and core.key or random.step_key)(seed or 0, "sample", text, uses[name])
   end
   return keys
 end
@@ -56,8 +65,10 @@ end
 ---@param stops table<integer, true>
 ---@return integer[][]
 local function extend(model, prompts, options, stops)
-  local limit, keys = options.max_tokens or 100, stream_keys(prompts, options.seed)
-  local decoder, outputs, active = Decoder.new(model, prompts, limit), {}, {}
+  local limit, keys =
+    options.max_tokens or 100,
+    (options.temperature or 0) ~= 0 and stream_keys(prompts, options) or {}
+  local decoder, outputs, active = Decoder.new(model, prompts, limit, cacheable(model)), {}, {}
   for i = 1, #prompts do
     outputs[i], active[i] = {}, i
   end
@@ -81,6 +92,11 @@ local function extend(model, prompts, options, stops)
   return outputs
 end
 
+local check_options = settings.checker(
+  "generate",
+  "max_tokens temperature top_k top_p seed first beams stop_ids on_token"
+)
+
 ---Past the model's context, the oldest quarter of it is dropped. With a sharded model, every rank
 ---must call this with the same prompts.
 ---@param model luatrain.LanguageModel
@@ -88,6 +104,7 @@ end
 ---@param options? luatrain.GenerateOptions
 ---@return integer[][] outputs the new tokens of each
 local function generate(model, prompts, options)
+  check_options(options)
   options = options or {}
   for _, prompt in ipairs(type(prompts) == "table" and prompts or { false }) do
     if type(prompt) ~= "table" or not prompt[1] then

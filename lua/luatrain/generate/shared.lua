@@ -19,7 +19,8 @@ local function generate_shared(model, count, prompt_at, options, batch_size)
     for index = start, math.min(start + batch_size - 1, last) do
       prompts[#prompts + 1] = prompt_at(index)
     end
-    for _, output in ipairs(dist.patiently(generate, model, prompts, options)) do
+    local placed = setmetatable({ first = start - 1 }, { __index = options })
+    for _, output in ipairs(dist.patiently(generate, model, prompts, placed)) do
       own[#own + 1] = output
     end
   end

@@ -8,6 +8,10 @@ local json = require("luatrain.io.json")
 ---@field chat? boolean each prompt is a user's turn in ChatML
 ---@field on_text? fun(sequence: integer, text: string) gets each output as it grows
 
+local KEYS =
+  "max_tokens temperature top_k top_p seed first beams stop_ids on_token stop chat on_text"
+local check_options = require("luatrain.util.settings").checker("complete", KEYS)
+
 ---@param tokenizer luatrain.Tokenizer
 ---@return integer[] ids the end token, and those that the model's generation settings name
 local function end_tokens(tokenizer)
@@ -88,6 +92,7 @@ end
 ---@param options? luatrain.CompleteOptions
 ---@return string[] outputs the new text of each
 local function complete(model, tokenizer, prompts, options)
+  check_options(options)
   options = options or {}
   if type(prompts) ~= "table" then error("complete: the prompts must be a list of texts", 0) end
   local ids, parts, watchers, outputs = {}, {}, {}, {}
@@ -107,7 +112,8 @@ local function complete(model, tokenizer, prompts, options)
     { __index = options }
   )
   function settings.on_token(i, id)
-    return watchers[i](id)
+    local stopped = watchers[i](id)
+    return options.on_token and options.on_token(i, id) or stopped
   end
   for i, tokens in ipairs(generate(model, ids, settings)) do
     for _, id in ipairs((options.beams or 1) > 1 and tokens or {}) do

@@ -44,7 +44,10 @@ function machine.use(opt)
   local threads = format.some(core.threads(opt.threads), "thread")
   local chosen = precision.get() .. (dtype == "auto" and " (the faster here)" or "")
   if name == "cpu" then return ("cpu (%s, %s), in %s"):format(variant, threads, chosen) end
-  if opt.tf32 ~= nil then core.gpu_set("tf32", opt.tf32) end
+  if opt.tf32 ~= nil then
+    core.gpu_set("tf32", opt.tf32)
+    precision.tf32 = opt.tf32
+  end
   return ("%s (%s), in %s"):format(name, variant, chosen)
 end
 

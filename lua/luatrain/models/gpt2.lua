@@ -105,6 +105,8 @@ function Block:forward(x, sequences)
 end
 
 local GPT2 = nn.class("GPT2", nn.LanguageModel)
+GPT2.config_keys = "layers heads d_model d_ff dropout bias eps activation positions rotary_base "
+  .. "kv_heads window"
 
 ---@param config luatrain.GPT2Config
 function GPT2:init(config)
@@ -112,6 +114,8 @@ function GPT2:init(config)
     lt.fail("--heads %d must divide --d_model %d", config.heads, config.d_model)
   elseif config.positions == "rotary" and config.d_model / config.heads % 2 ~= 0 then
     lt.fail("rotary positions need heads of even size, not %d", config.d_model / config.heads)
+  elseif not config.max_length and (config.positions or "learned") == "learned" then
+    lt.fail("GPT2 needs a max_length in its config, as the gpt2 recipe gives")
   end
   self.config = config
   self.wte = nn.Embedding(config.vocab_size, config.d_model, { std = STD })

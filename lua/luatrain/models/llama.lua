@@ -7,12 +7,12 @@ local nn = lt.nn
 ---@field max_length integer
 ---@field layers integer
 ---@field heads integer
----@field kv_heads integer
----@field head_size integer
+---@field kv_heads? integer `heads` by default
+---@field head_size? integer d_model / heads by default
 ---@field d_model integer
----@field d_ff integer
----@field eps number
----@field rotary_base number
+---@field d_ff? integer 4 x d_model by default
+---@field eps? number
+---@field rotary_base? number
 ---@field rotary_scaling? { factor: number, low: number, high: number, length: integer } Llama 3's
 ---@field dropout? number on attention weights
 ---@field qkv_bias? boolean
@@ -25,9 +25,10 @@ local STD = 0.02
 
 ---Llama 3 slows the waves that are long against its first context, and blends those between.
 ---@param config luatrain.LlamaConfig
+---@param size integer a head's
 ---@return Tensor
-local function frequencies(config)
-  local plain, scaling = lt.frequencies(config.head_size, config.rotary_base), config.rotary_scaling
+local function frequencies(config, size)
+  local plain, scaling = lt.frequencies(size, config.rotary_base), config.rotary_scaling
   if not scaling then return plain end
   local turns = plain * (scaling.length / (2 * math.pi))
   local kept = ((turns - scaling.low) / (scaling.high - scaling.low)):clamp(0, 1)
@@ -38,9 +39,13 @@ local Attention = nn.class("Attention")
 
 ---@param config luatrain.LlamaConfig
 function Attention:init(config)
-  local width, size = config.d_model, config.head_size
+  local width, size = config.d_model, config.head_size or (config.d_model / config.heads)
+  if size % 2 ~= 0 then
+    lt.fail("rotary positions need heads of even size, not %g. Change --heads or --d_model.", size)
+  end
   local settings = { std = STD, bias = config.qkv_bias or false }
-  self.heads, self.kv_heads, self.frequencies = config.heads, config.kv_heads, frequencies(config)
+  self.heads, self.kv_heads = config.heads, config.kv_heads or config.heads
+  self.frequencies = frequencies(config, size)
   self.q_proj = nn.Linear(width, self.heads * size, settings)
   self.k_proj = nn.Linear(width, self.kv_heads * size, settings)
   self.v_proj = nn.Linear(width, self.kv_heads * size, settings)
@@ -80,7 +85,8 @@ local Block = nn.class("Block")
 
 ---@param config luatrain.LlamaConfig
 function Block:init(config)
-  local width, inner, bias = config.d_model, config.d_ff, config.mlp_bias or false
+  local width, inner, bias =
+    config.d_model, config.d_ff or (4 * config.d_model), config.mlp_bias or false
   self.input_layernorm = nn.RMSNorm(width, config)
   self.self_attn = Attention(config)
   self.post_attention_layernorm = nn.RMSNorm(width, config)
@@ -101,6 +107,8 @@ function Block:forward(x, sequences)
 end
 
 local Llama = nn.class("Llama", nn.LanguageModel)
+Llama.config_keys = "layers heads kv_heads head_size d_model d_ff eps rotary_base rotary_scaling "
+  .. "dropout qkv_bias out_bias mlp_bias qk_norm tied"
 
 ---@param config luatrain.LlamaConfig
 function Llama:init(config)

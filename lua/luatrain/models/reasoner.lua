@@ -41,12 +41,15 @@ function Block:forward(x, sequences, bias)
 end
 
 local Reasoner = nn.class("Reasoner", nn.LanguageModel)
+Reasoner.config_keys = "layers heads d_model dropout alibi"
 
 ---@param config luatrain.ReasonerConfig
 function Reasoner:init(config)
   local width = config.d_model
   if width % config.heads ~= 0 then
     lt.fail("--head %d must divide --dmodel %d", config.heads, width)
+  elseif not (config.max_length or config.alibi) then
+    lt.fail("Reasoner needs a max_length in its config, as the cot and gpt2 recipes give")
   end
   self.config, self.tokens = config, nn.Embedding(config.vocab_size, width)
   if config.alibi then

@@ -166,9 +166,14 @@ function Stack:forward(x, sequences, encoded, sources)
 end
 
 local T5 = nn.class("T5", nn.LanguageModel)
+T5.config_keys = "layers decoder_layers heads head_size d_model d_ff activation gated tied scaled "
+  .. "start_token dropout eps buckets max_distance"
 
 ---@param config luatrain.T5Config
 function T5:init(config)
+  if not (config.head_size and config.d_ff) then
+    lt.fail("T5 needs a head_size and a d_ff in its config, as the t5 recipe gives")
+  end
   self.config, self.shared = config, nn.Embedding(config.vocab_size, config.d_model)
   self.encoder, self.decoder = Stack(config, false), Stack(config, true)
   self.lm_head = not config.tied and linear(config.d_model, config.vocab_size) or nil

@@ -6,6 +6,7 @@
 local Module = require("luatrain.nn.module")
 local core = require("luatrain._core")
 local create = require("luatrain.tensor.create")
+local errors = require("luatrain.util.errors")
 local index = require("luatrain.ops.index")
 local loss = require("luatrain.ops.loss")
 local recompute = require("luatrain.autograd.recompute")
@@ -15,17 +16,27 @@ local shape = require("luatrain.ops.shape")
 
 ---@class luatrain.LanguageModel: luatrain.Module
 ---@field config table holds at least `vocab_size` and `max_length`, and perhaps a `logit_cap`
----@field cacheable? boolean whether rows meet only in lt.attention, so that a cache is exact
+---@field config_keys? string the config's other keys, with spaces between; a misspelt one then
+---gets a warning
+---@field cacheable? boolean whether rows meet only in lt.attention, so that a cache is exact;
+---by default, generation finds that out by a trial
 ---@field head fun(self: luatrain.LanguageModel): Tensor, Tensor?
 ---@field encode? fun(self: luatrain.LanguageModel, tokens: Tensor, rows: luatrain.Packing): Tensor
 ---@overload fun(...: any): Tensor
 local LanguageModel = Module._class("LanguageModel")
+LanguageModel._check_config = require("luatrain.nn.config")
 
 ---The states of a batch's scored rows.
 ---@param batch luatrain.Batch
 ---@return Tensor
 function LanguageModel:states(batch)
   local source = batch.source
+  if not source ~= not self.encode then
+    local format = source
+        and "%s has no encoder, but these samples have a source. Train it with gpt2."
+      or "%s is an encoder-decoder, but these samples have no source. Train it on pairs, with t5."
+    errors.user(format, self._class_name)
+  end
   local encoded = source and self:encode(source.tokens, source.sequences)
   local states = self(batch.tokens, batch.sequences, encoded, source and source.sequences)
   return batch.scored and index.embedding(states, batch.scored) or states

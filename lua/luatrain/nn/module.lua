@@ -285,6 +285,7 @@ local function construct(class, ...)
     made, self._made_with = made + 1, { n = select("#", ...), ... }
     roots[self] = made
   end
+  if self._check_config then self:_check_config(...) end
   for i = 1, class._is_layer and 0 or select("#", ...) do
     local given = select(i, ...) -- a config, of which each layer reads only a part
     if type(given) == "table" then settings.share(given) end

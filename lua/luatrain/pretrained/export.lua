@@ -37,7 +37,8 @@ end
 function export.describe(model, tokenizer, dtype)
   local name = stock.identify(model)
   local family = name and stock.family(name)
-  local theirs = family and family.write and family.write(model.config)
+  local capped = model.config and (model.config.logit_cap or 0) ~= 0 -- as no published family is
+  local theirs = family and family.write and not capped and family.write(model.config)
   if not theirs then
     local own = { format = Source.FORMAT, family = name, class = model._class_name }
     own.config = json.object(plain(model.config or {}))
@@ -160,11 +161,15 @@ end
 ---@field rank? integer the one that writes: 0 by default
 ---@field model? luatrain.LanguageModel what that rank writes, in place of the others' model
 
+local check_options =
+  require("luatrain.util.settings").checker("pretrained.save", "dtype rank model")
+
 ---@param model luatrain.LanguageModel
 ---@param tokenizer luatrain.Tokenizer?
 ---@param folder string
 ---@param options? luatrain.SaveOptions
 function export.save(model, tokenizer, folder, options)
+  check_options(options)
   local dtype = options and options.dtype or "f32"
   model = options and options.model or model
   local config, family = export.describe(model, tokenizer, dtype)

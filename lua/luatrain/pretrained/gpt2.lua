@@ -18,7 +18,8 @@ local ACTIVATION_NAMES = { gelu = "gelu_new", gelu_erf = "gelu", relu = "relu", 
 ---@type luatrain.Family
 return {
   module = "luatrain.models.gpt2",
-  checksum = "08155406faee98",
+  checksum = "12590331887dd0",
+  released_checksums = { ["08155406faee98"] = true },
 
   read = function(fields)
     fields:only({

@@ -36,7 +36,7 @@ local CLASSES =
 ---@type luatrain.Family
 return {
   module = "luatrain.models.llama",
-  checksum = "1ec694575c9ab8",
+  checksum = "045ca80ce57469",
   released_checksums = { ["15b4c61165f598"] = true },
 
   read = function(fields)
@@ -83,16 +83,16 @@ return {
         max_position_embeddings = config.max_length,
         num_hidden_layers = config.layers,
         num_attention_heads = config.heads,
-        num_key_value_heads = config.kv_heads,
-        head_dim = config.head_size,
+        num_key_value_heads = config.kv_heads or config.heads,
+        head_dim = config.head_size or (config.d_model / config.heads),
         hidden_size = config.d_model,
-        intermediate_size = config.d_ff,
-        rms_norm_eps = config.eps,
+        intermediate_size = config.d_ff or (4 * config.d_model),
+        rms_norm_eps = config.eps or 1e-6,
         attention_dropout = config.dropout or 0,
         attention_bias = config.out_bias or false,
         mlp_bias = config.mlp_bias or false,
         tie_word_embeddings = config.tied or false,
-        rope_theta = config.rotary_base,
+        rope_theta = config.rotary_base or 10000,
         rope_scaling = scaling and not (config.published or {}).rope_parameters and {
           rope_type = "llama3",
           factor = scaling.factor,

@@ -4,12 +4,14 @@ local errors = require("luatrain.util.errors")
 local json = require("luatrain.io.json")
 local locate = require("luatrain.io.locate")
 local options = require("luatrain.options")
+local settings = require("luatrain.util.settings")
 local stock = require("luatrain.pretrained.stock")
 local weights = require("luatrain.pretrained.weights")
 
 ---@class luatrain.Pretrained
 ---@field where string
 ---@field config table in the model's own terms
+---@field _family_name? string of the stock model that it holds
 ---@field private family? luatrain.Family nil for a user's own model
 ---@field private class_name? string of a user's own model
 ---@field package lora? table the adapters of a checkpoint
@@ -38,11 +40,14 @@ function Source:read_own(fields)
     errors.user("%s has format %s, which needs a newer luatrain", fields.path, tostring(own.format))
   end
   for _, name in ipairs(stock.FAMILIES) do
-    if own.family == name then self.family = stock.family(name) end
+    if own.family == name then
+      self.family, self._family_name = stock.family(name), name
+    end
   end
   local config = Fields.new(own.config, fields.path)
   config:size("layers", 1, Fields.MOST_LAYERS)
   config:size("vocab_size")
+  if own.config.logit_cap then config:number("logit_cap", 0, 1e30) end
   self.config, self.class_name = own.config, tostring(own.class)
 end
 
@@ -66,7 +71,8 @@ function Source.open(name)
     self:read_own(fields)
     return self
   end
-  self.family = stock.family(fields:choice("model_type", "", stock.TYPES))
+  self._family_name = fields:choice("model_type", "", stock.TYPES)
+  self.family = stock.family(self._family_name)
   if fields:get("quantization_config") then
     fields:refuse("quantization_config", "luatrain reads only F32, F16 and BF16 weights")
   end
@@ -136,12 +142,17 @@ end
 ---@class luatrain.BuildOptions
 ---@field arch? string a Lua file that returns the model's class
 ---@field dropout? number
+---@field logit_cap? number in place of the model's own; 0 for none
+
+local KEYS = "arch dropout logit_cap " .. table.concat(SHAPE_OPTIONS, " ")
+local check_options = settings.checker("a pretrained model", KEYS)
 
 ---Builds the model. Its embedding grows if the tokenizer has more tokens than it has rows.
 ---@param opt? luatrain.BuildOptions
 ---@param tokenizer? luatrain.Tokenizer
 ---@return luatrain.LanguageModel
 function Source:model(opt, tokenizer)
+  check_options(opt)
   opt = opt or {}
   if not (self.family or opt.arch) then
     local format =
@@ -149,13 +160,16 @@ function Source:model(opt, tokenizer)
     errors.user(format, self.where, self.class_name)
   end
   local config = {}
+  settings.share(config) -- it holds what was published too
   for key, value in pairs(self.config) do
     config[key] = value
   end
   for _, name in ipairs(opt.arch and self.family and SHAPE_OPTIONS or {}) do
-    if opt[name] ~= nil then config[name] = opt[name] end
+    local idle = name == "bias" and opt.bias and config.bias == nil -- a default that it lacks
+    if opt[name] ~= nil and not idle then config[name] = opt[name] end
   end
   config.dropout = opt.dropout or config.dropout
+  config.logit_cap = opt.logit_cap or config.logit_cap
   config.vocab_size = math.max(config.vocab_size, tokenizer and tokenizer.size or 0)
   local store = weights.open(self.find, self.where, self.has)
   local matching = { stored = self:match_names(store, config), vocab_size = self.config.vocab_size }

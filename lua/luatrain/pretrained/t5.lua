@@ -13,7 +13,8 @@ local FIRST_ATTENTION = "block.0.layer.0.SelfAttention."
 ---@type luatrain.Family
 return {
   module = "luatrain.models.t5",
-  checksum = "1ce0db7a84ef53",
+  checksum = "1b452ad77af3eb",
+  released_checksums = { ["1ce0db7a84ef53"] = true },
 
   read = function(fields)
     local projection = fields:choice("feed_forward_proj", "relu", PROJECTIONS)

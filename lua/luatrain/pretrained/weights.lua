@@ -165,6 +165,12 @@ function weights.assign(model, store, matching)
     end
   end
   local surplus = sorted_names(unused)
+  if matching.lenient and #fresh == #tensors then
+    local format = "%s shares no tensor, by name and shape, with the model of --arch, which would "
+      .. "start from random weights. It has %s. `luatrain new NAME --model MODEL` copies a model "
+      .. "that fits."
+    errors.user(format, store.where, some_of(surplus))
+  end
   if surplus[1] and not matching.lenient then
     errors.user(
       "%s holds tensors that its config has no place for: %s",

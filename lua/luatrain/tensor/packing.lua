@@ -17,7 +17,7 @@ local core = require("luatrain._core")
 local Packing = {}
 Packing.__index = Packing
 
-local check_options = require("luatrain.util.settings").checker("pack", "samples past")
+local check_options = require("luatrain.util.settings").checker("pack", "samples past cache")
 
 local PLACES_A_SAMPLE = 2 ^ 24
 
@@ -25,6 +25,7 @@ local PLACES_A_SAMPLE = 2 ^ 24
 ---@field samples? integer[] each sequence's sample's position in the global batch, from 0;
 ---neighbours may be parts of one sample
 ---@field past? integer[] the position of each sequence's first row, where it continues a cache
+---@field cache? luatrain.Cache the keys and values of earlier rows, which lt.attention extends
 
 ---@param sizes integer[]
 ---@param options? luatrain.PackingOptions
@@ -61,6 +62,7 @@ function Packing.new(sizes, options)
     positions = core.from_list(positions, "i32"),
     row_ids = core.from_list(row_ids, "i64"),
     calls = {},
+    cache = options and options.cache,
   }, Packing)
 end
 

@@ -9,6 +9,9 @@ local seed, step, rank, draws = 0, 0, 0, 0
 
 local models = 0
 
+---@type table<integer, integer>
+local uses = {}
+
 ---@type { keys: integer[], replayed: integer? }?
 local journal
 
@@ -16,13 +19,13 @@ local journal
 ---@param value integer
 function random.seed(value)
   if type(value) ~= "number" then error("the seed must be a number, not " .. type(value), 2) end
-  seed, step, draws, models = value, 0, 0, 0
+  seed, step, draws, models, uses = value, 0, 0, 0, {}
 end
 
 ---@param new_step integer
 ---@param new_rank? integer
 function random.set_step(new_step, new_rank)
-  step, rank, draws = new_step, new_rank or 0, 0
+  step, rank, draws, uses = new_step, new_rank or 0, 0, {}
 end
 
 ---@param ... string|number
@@ -36,6 +39,12 @@ end
 ---@return integer key
 function random.step_key(...)
   return core.key(seed, step, ...)
+end
+
+---Counts that start again with each step, so that a resumed run has the same.
+---@return table<integer, integer> uses by key
+function random.step_uses()
+  return uses
 end
 
 ---Takes a key from a counted stream or, while code is being run again, the key that it got before.

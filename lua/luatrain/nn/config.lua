@@ -1,0 +1,36 @@
+---Checks a language model's config against the `config_keys` that its class lists.
+local host = require("luatrain.util.host")
+local log = require("luatrain.util.log")
+local settings = require("luatrain.util.settings")
+
+---Every model has these, as the library reads them.
+local COMMON = " vocab_size max_length logit_cap "
+
+---A recipe gives these to whichever model --arch names, so they are no slips.
+local FROM_RECIPES = "activation alibi bias d_ff eps gated head_size kv_heads positions rotary_base "
+  .. "scaled start_token tied window"
+
+---@param class table
+---@return boolean whether it is one of ours, and no copy or subclass that may read more keys
+local function is_stock(class)
+  local init, folder = rawget(class, "init"), "@" .. host.root .. "/lua/luatrain/models/"
+  return type(init) == "function" and debug.getinfo(init, "S").source:sub(1, #folder) == folder
+end
+
+---@param model luatrain.LanguageModel before its `init`
+---@param config any
+local function check_config(model, config)
+  if not (model.config_keys and type(config) == "table") then return end
+  local keys, unused = " " .. model.config_keys .. COMMON, {}
+  for key in FROM_RECIPES:gmatch("%S+") do
+    if config[key] ~= nil and not keys:find("%s" .. key .. "%s") then unused[#unused + 1] = key end
+  end
+  if unused[1] then
+    local format = "%s has no use for these settings, going by its config_keys: %s"
+    log.once(format, model._class_name, table.concat(unused, ", "))
+  end
+  if unused[1] or not is_stock(getmetatable(model)) then settings.share(config) end
+  settings.checker(model._class_name, keys)(config)
+end
+
+return check_config
