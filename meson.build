@@ -25,7 +25,7 @@ header_flags = []
 if get_option('wraps')
   header_flags = ['-isystem', subproject('random123').get_variable('headers')]
   add_project_arguments(header_flags, language: ['c', 'cpp'])
-  foreach name : ['lua-cjson', 'luafilesystem', 'lyaml']
+  foreach name : ['luafilesystem', 'lyaml']
     subproject(name)
   endforeach
 endif

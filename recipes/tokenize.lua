@@ -4,7 +4,7 @@ local write_shard = require("luatrain.data.shard")
 
 local data = lt.data.options
 local opt = lt.options({
-  data = { nil, "a file, a folder or a pattern of text", type = "string" },
+  data = { nil, "a file, a folder, a pattern or a pipe of text", type = "string" },
   output = { nil, "the .bin file to write", type = "string" },
   tokenizer = {
     "byte",
@@ -12,6 +12,9 @@ local opt = lt.options({
   },
   vocab_size = data.vocab_size,
   text_field = data.text_field,
+  encoding = data.encoding,
+  data_header = data.data_header,
+  data_separator = data.data_separator,
   data_form = { "auto", "lines makes each line a document", choices = { "auto", "text", "lines" } },
   threads = lt.machine.options.threads,
 })

@@ -4,6 +4,7 @@ sources += files(
   'bind/axis.c',
   'bind/bind.c',
   'bind/check.c',
+  'bind/csv.c',
   'bind/deferred.c',
   'bind/device.c',
   'bind/dist.c',
@@ -11,6 +12,7 @@ sources += files(
   'bind/fused.c',
   'bind/handle.c',
   'bind/http.c',
+  'bind/json.c',
   'bind/key.c',
   'bind/layers.c',
   'bind/line_editor.c',
@@ -51,6 +53,7 @@ sources += files(
 )
 foreach name : [
   'hwloc',
+  'libarchive',
   'libcrypto',
   'libcurl',
   'libedit',
@@ -60,9 +63,16 @@ foreach name : [
   'ompi-c',
   'sentencepiece',
   'threads',
+  'uchardet',
+  'yajl',
   'zlib',
 ]
   dependencies += dependency(name, include_type: 'system')
 endforeach
 # The C library has iconv, but a prefix with GNU's own would supply the header.
 dependencies += cc.find_library('iconv', required: false)
+if get_option('wraps')
+  dependencies += subproject('libcsv').get_variable('libcsv')
+else
+  dependencies += cc.find_library('csv', has_headers: 'csv.h')
+endif

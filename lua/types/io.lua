@@ -24,6 +24,9 @@
 ---@field read fun(self: luatrain.ByteStream, bytes: integer): string?, string?
 ---@field close fun(self: luatrain.ByteStream)
 
+---@class luatrain.Decoder
+---@field decode fun(self: luatrain.Decoder, bytes: string, last?: boolean): string, integer
+
 ---@class luatrain.Socket
 ---@field accept fun(self: luatrain.Socket): luatrain.Socket?
 ---@field send fun(self: luatrain.Socket, message: string): boolean
@@ -40,7 +43,11 @@
 ---@field first_bad_byte fun(text: string): integer?
 ---@field request fun(url: string, headers: string[], ...: any): integer?, string, boolean?
 ---@field open_stream fun(path: string): luatrain.ByteStream?, string?
----@field to_utf8 fun(bytes: string, encoding: string): string, integer
+---@field guess_encoding fun(bytes: string): string
+---@field open_decoder fun(encoding: string): luatrain.Decoder?
+---@field glob fun(pattern: string): string[]
+---@field decode_json fun(text: string, Number?: table|false): any, string?, integer
+---@field split_csv fun(record: string, separator: string, quote?: string, trim?: boolean): string[]?, string?
 ---@field listen fun(folder: string, name: string): luatrain.Socket?, string?
 ---@field connect fun(folder: string, name: string): luatrain.Socket?, string?
 ---@field read_line fun(prompt: string, complete?: function): string|false|nil

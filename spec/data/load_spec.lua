@@ -76,6 +76,51 @@ describe("loading data", function()
     assert.same({ "abcde" }, shown((load(files, "--data @t*.bin"))))
   end)
 
+  it("takes patterns in any part of a path, but a folder that is there as it is", function()
+    local files = { ["a [1]/x1"] = "ab", ["a [1]/x2"] = "no", ["b/x3"] = "c" }
+    assert.same({ "ab$c$" }, shown((load(files, "--data @*/x[13]"))))
+    local folder = support.temp_folder(files) .. "/a [1]/"
+    local found = require("luatrain.data.paths").expand(folder .. "x?", "--data")
+    assert.same({ folder .. "x1", folder .. "x2" }, found)
+  end)
+
+  it("warns of a setting that it does not have", function()
+    load({ d = "abcde" }, "--data @d", { tokeniser = false })
+    assert.stub(log.note).was.called_with("%s", match.matches("Did you mean tokenizer"))
+  end)
+
+  it("tokenizes again when the same bytes are read another way", function()
+    local folder = support.temp_folder({ d = "p\tq\na\tb\n", e = "abc\185" })
+    assert.same({ "Pq$", "Ab$" }, shown((load(folder, "--data @d"))))
+    assert.same({ "Ab$" }, shown((load(folder, "--data @d --data_header"))))
+    assert.same({ "abcą" }, shown((load(folder, "--data @e --encoding cp1250"))))
+    assert.same({ "abc¹" }, shown((load(folder, "--data @e --encoding cp1252"))))
+  end)
+
+  -- The fingerprints are those that the release of format 1 gave.
+  for stored, case in pairs({
+    ["1314cbb34212a60dd5e8b4e3240d"] = { "it\tes\nthe\tdas\nand\tund\n", "", "misread it, so" },
+    ["031aacd122ae4a1b8d16bf15975f"] = { '{"prompt":"a","completion":4.20}\n', "", "If an earlier" },
+    ["068f7a2c0de4c50329ba4674680b"] = {
+      "text\tText\nthe\tdas\nand\tund\n",
+      "--no-data_header",
+      "misread it, so",
+    },
+  }) do
+    it("goes on from format 1 with a file that it misread, and says so: " .. stored, function()
+      local function resume(text)
+        local loader =
+          lt.data.Loader(load({ d = text }, "--data @d " .. case[2]), { batch_size = 1 })
+        loader:load_state({ epoch = 1, taken = 1, ended = false, data = stored })
+      end
+      resume(case[1])
+      assert.matches(case[3], log.note.calls[#log.note.calls].vals[1])
+      assert.raises("is not what this run was trained on", function()
+        resume(case[1] .. "\n")
+      end, 2)
+    end)
+  end
+
   it("reads tokens past 2^31", function()
     local path = support.temp_folder() .. "/sparse.bin"
     local file = assert(io.open(path, "wb"))

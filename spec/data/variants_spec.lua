@@ -5,15 +5,16 @@ local log = require("luatrain.util.log")
 local reader = require("luatrain.io.text")
 local support = require("spec.support")
 
-local function read(bytes, name, form)
+local function read(bytes, name, opt)
   local path = fs.join(support.temp_folder({ [name] = bytes }), name)
+  opt = type(opt) == "table" and opt or { data_form = opt }
   local records, notes = {}, {}
   log.sink = function(text)
     notes[#notes + 1] = text
   end
   local ok, problem = pcall(function()
-    for record in input.open(path, "--data", { data_form = form }).origin.records() do
-      records[#records + 1] = record.parts and reader.start(path, math.huge)
+    for record in input.open(path, "--data", opt).origin.records() do
+      records[#records + 1] = record.parts and reader.start(path, math.huge, opt.encoding)
         or record.text
         or record.source .. "=" .. record.target
     end
@@ -41,7 +42,11 @@ local SAVED = {
   ["UTF-16"] = through("iconv -f utf-8 -t utf-16"),
   ["UTF-16 without a mark"] = through("iconv -f utf-8 -t utf-16be"),
   ["Windows-1252"] = through("iconv -f utf-8 -t windows-1252"),
+  ["UTF-32"] = through("iconv -f utf-8 -t utf-32"),
   gzip = through("gzip"),
+  zstd = through("zstd -c"),
+  xz = through("xz"),
+  bzip2 = through("bzip2"),
 }
 
 local PAIRS = { "Yes, please=Ja bitte", "The café=Das Café für 3 €" }
@@ -84,6 +89,13 @@ describe("a file", function()
     ["single quotes"] = "'source','target'\n'a','b'\n'c','d'\n",
     ["other case and order"] = "id,TARGET,Source\n1,b,a\n2,d,c\n",
     ["languages as a header"] = "English\tGerman\na\tb\nc\td\n",
+    ["codes as a header"] = "en\tde\na\tb\nc\td\n",
+    ["comments"] = "# Exported: today\n# By: me\na\tb\nc\td\n",
+    ["groups above the header"] = "Ids,,Words\nid,source,target\n1,a,b\n2,c,d\n",
+    ["Excel's line for the separator"] = "sep=;\na;b\nc;d\n",
+    ["every field of TSV in quotes"] = '"source"\t"target"\n"a"\t"b"\n"c"\t"d"\n',
+    ["spaces around quotes"] = 'source,target\n"a" ,b\nc, "d"\n',
+    ["a third column of credits"] = "a\tb\tCC-BY 1\nc\td\tCC-BY 2\n",
     ["a JSON array"] = '[\n {"Source": "a", "target": "b"},\n {"source": "c", "target": "d"}\n]',
   }) do
     it("with " .. how .. " gives its pairs", function()
@@ -92,7 +104,14 @@ describe("a file", function()
   end
 
   for note, text in pairs({
-    ["d:1: skipping a title or a header: My pairs"] = "My pairs\n\nsource,target\na,b\n",
+    ['d:1: skipping a title: "My pairs"'] = "My pairs\n\nsource,target\na,b\n",
+    ['d:2: skipping a title: "By me"'] = "My pairs\nBy me\nsource,target\na,b\n",
+    ['d:1: "English<TAB>German" is the header'] = "English\tGerman\na\tb\n",
+    ['d:1: "foo<TAB>bar" is read as data'] = "foo\tbar\na\tb\n",
+    ['d:3: skipping the header again: "source,target"'] = "source,target\na,b\nsource,target\n",
+    ['d: leaving out the fields "id", "title"'] = "id,title,text\n1,a,b\n",
+    ['d: leaving out the field "instruction"'] = '{"instruction":"a","input":"b","output":"c"}',
+    ['d is read as WINDOWS-1251: "привет мир"'] = "\239\240\232\226\229\242 \236\232\240\n",
     ["d:2: in TSV, these quotation marks are text"] = 'a\tb\n"c ""x"""\td\n',
     ["d:2: the source is empty"] = "source,target\n,b\n",
   }) do
@@ -102,14 +121,106 @@ describe("a file", function()
   end
 
   for message, text in pairs({
-    ["d:2: this is not UTF-8 text"] = "a\n\239\240\232\226\229\242 \236\232\240\n", -- Windows-1251
-    ["is a zip file or an Office document"] = "PK\3\4rest",
+    ["d:2: this is not UTF-8 text"] = "für Männer\n\255 schön\n",
+    ["d:1: this is not UTF-8 text"] = "caf\233\nfür Männer\n",
+    ["is binary, as Parquet, Arrow, zip"] = "PK\3\4\20\0rest",
+    ["its gzip is cut off or damaged"] = through("gzip")("some text\n"):sub(1, -9)
+      .. "crc!\10\0\0\0",
+    ["d:2: a quotation mark within a quoted field must be doubled"] = 'id,text\n1,"Go" he said\n2,"b"\n',
+    ['the header "text<TAB>Text" has text twice'] = "text\tText\nthe\tdas\n",
+    ["half a surrogate pair"] = '{"text": "a"}\n{"text": "\\ud83d b"}',
     ["cannot read"] = through("gzip")(("some text\n"):rep(99)):sub(1, -12),
   }) do
     it("is refused: " .. message, function()
       assert.matches(message, read(text, "d"), 1, true)
     end)
   end
+
+  it("that is compressed is read through all its members, and refused if it is cut off", function()
+    for _, command in ipairs({ "gzip", "zstd -c", "xz", "bzip2" }) do
+      local packed = through(command)(("some text\n"):rep(99))
+      assert.same({ ("some text\n"):rep(198) }, (read(packed .. packed, "d")))
+      assert.matches("cannot read", read(packed:sub(1, -6), "d"))
+    end
+    assert.matches("needs a header", read(through("xz")("a,b\nc,d\n"), "d.CSV.xz"))
+  end)
+
+  for encoding, text in pairs({
+    ["WINDOWS-1250"] = "Dzień dobry, proszę pana. Właśnie wróciłem z pracy i jestem bardzo zmęczony.\n",
+    ["WINDOWS-1251"] = "Добрый день. Я только что вернулся с работы и очень устал.\n",
+    SHIFT_JIS = "今日はいい天気ですね。散歩に行きましょう。\n",
+  }) do
+    it("in " .. encoding .. " is read as that, with a note unless --encoding names it", function()
+      local bytes = through("iconv -f utf-8 -t " .. encoding)(text)
+      local records, notes = read(bytes, "d")
+      assert.same({ text }, records)
+      assert.matches("is read as " .. encoding, notes, 1, true)
+      assert.same({ { text }, "" }, { read(bytes, "d", { encoding = encoding }) })
+    end)
+  end
+
+  it("is read by --encoding before any guess", function()
+    assert.same({ "Ã©" }, (read("é", "d", { encoding = "latin1" })))
+    assert.same({ "日本" }, (read("\229e,g", "d", { encoding = "utf-16le" })))
+    assert.same({ "ש" }, (read("\249", "d", { encoding = "cp1255" }))) -- iconv waits for an accent
+    assert.matches("d:2: this is not utf%-8", read("a\n\233a", "d", { encoding = "utf-8" }))
+    assert.matches("lacks the encoding klingon", read("a", "d", { encoding = "klingon" }))
+  end)
+
+  it("keeps a first pair that only looks like a header", function()
+    assert.same({ "it=es", "a=b" }, (read("it\tes\na\tb\n", "d.tsv")))
+    assert.same({ "it=es", "a=b" }, (read("it\tes\na\tb\n", "d.tsv", "pairs")))
+    assert.same({ "a=b", "text=Text" }, (read("a\tb\ntext\tText\n", "d.tsv")))
+    assert.same({ { "a=b" }, "" }, { read("it\tes\na\tb\n", "d.tsv", { data_header = true }) })
+    assert.same({ "en=de", "a=b" }, (read("en\tde\na\tb\n", "d.tsv", { data_header = false })))
+  end)
+
+  it("whose header has a name twice is read as the options say", function()
+    local text = "text\tText\nthe\tdas\n"
+    assert.same({ "text=Text", "the=das" }, (read(text, "d", { data_header = false })))
+    assert.same({ "the=das" }, (read(text, "d", { source_field = "text", target_field = "Text" })))
+    assert.same({ "das" }, (read(text, "d", { text_field = "Text" })))
+    assert.matches("--no-data_header", read(text, "d", "pairs"), 1, true)
+  end)
+
+  it("of words is no table if --data_form says so", function()
+    for _, text in ipairs({ "apple, text, pear\nplum, fig, lime\n", "text\tword\nplum\tfig\n" }) do
+      assert.same({ { text }, "" }, { read(text, "words.txt", "text") })
+      assert.same({ text:match("(.-)\n(.-)\n") }, (read(text, "words.txt", "lines")))
+    end
+    assert.same({ "a" }, (read("id,text\n1,a\n", "d.csv", "lines")))
+  end)
+
+  it("that splits in two ways goes by the option, or by its extension, or is refused", function()
+    local text = "Yes, please;Ja\nNo, thanks;Nein\n"
+    local opt = { data_form = "pairs", data_separator = ";" }
+    assert.same({ "Yes, please=Ja", "No, thanks=Nein" }, (read(text, "d.csv", opt)))
+    local records, notes = read(text, "d.csv", "pairs")
+    assert.same({ "Yes=please;Ja", "No=thanks;Nein" }, records)
+    assert.matches("splits at ,, but also at ;", notes)
+    assert.matches("--data_separator chooses", read(text, "d", "pairs"), 1, true)
+  end)
+
+  it("whose first column is a number needs its pair named", function()
+    local text = "1\ta\tb\n2\tc\td\n"
+    assert.matches("--source_field", read(text, "d", "pairs"), 1, true)
+    assert.same({ "a=b", "c=d" }, (read(text, "d", { source_field = "2", target_field = "3" })))
+  end)
+
+  it("keeps the spaces, quotation marks and blank lines within CSV's fields", function()
+    local text = 'source,target\nPrice: , yes\n5" disk,"a\n\n""b""\nc"\n'
+    assert.same({ "Price: = yes", '5" disk=a\n\n"b"\nc' }, (read(text, "d.csv")))
+  end)
+
+  it("keeps the spelling of JSON's numbers, and reaches into its objects", function()
+    local spellings = { "4.20", "40063813339310000017", "2.0", "1E3", "-0", "7", "NaN" }
+    assert.same(
+      spellings,
+      (read('{"text": ' .. table.concat(spellings, '}\n{"text": ') .. "}", "d"))
+    )
+    local opt = { source_field = "t.en", target_field = "t.de" }
+    assert.same({ "a=b" }, (read('{"t": {"en": "a", "de": "b"}}', "d", opt)))
+  end)
 
   it("that is a stray table among notes is text, but not among other tables", function()
     local function kind(files)

@@ -116,6 +116,7 @@ local function new_handles()
     file,
     native.open("file", "read"),
     native.open_stream("file"),
+    native.open_decoder("UTF-16LE"),
     listener,
     shard,
     io.stdin,

@@ -116,6 +116,7 @@ targets.ALL = {
         'Title\r\n\r\nSource;Target;\r\n"a ""b""\r\nc";d\228;\r\n;;\r\n',
         "speaker,text\n'A','b, c'\n",
         '{"text":"a\\u00e9"}\n{"Text":2}\n',
+        '{"a":{"b":-Infinity},"text":"\\ud83d\\ude00 NaN","c":[NaN,1.50,{}]}\n',
         '[\n{"text":"a"},\n{"text":"b"}]',
         '{"messages":[{"role":"user","content":"a"}]}\n',
         "\255\254t\0e\0x\0t\0,\0b\0\n\0a\0,\0b\0",
@@ -125,6 +126,7 @@ targets.ALL = {
       for _, opt in ipairs({
         {},
         { data_form = "pairs" },
+        { data_header = true, data_separator = ";", encoding = "SHIFT_JIS", text_field = "a.b" },
         { data_form = "lines", control_field = "auto" },
       }) do
         local ok, problem = xpcall(function()

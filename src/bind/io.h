@@ -4,8 +4,10 @@
 
 #include <lua.h>
 
+void bind_csv(lua_State *L);
 void bind_files(lua_State *L);
 void bind_http(lua_State *L);
+void bind_json(lua_State *L);
 void bind_line_editor(lua_State *L);
 void bind_sockets(lua_State *L);
 void bind_texts(lua_State *L);

@@ -27,8 +27,10 @@ static int open_core(lua_State *L) {
 
 static int open_io(lua_State *L) {
     lua_newtable(L);
+    bind_csv(L);
     bind_files(L);
     bind_http(L);
+    bind_json(L);
     bind_line_editor(L);
     bind_sockets(L);
     bind_texts(L);

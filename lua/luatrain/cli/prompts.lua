@@ -4,6 +4,7 @@ local host = require("luatrain.util.host")
 local json = require("luatrain.io.json")
 local native = require("luatrain._io")
 local reader = require("luatrain.io.text")
+local rows = require("luatrain.data.rows")
 local sys = require("luatrain._sys")
 
 local prompts = {}
@@ -38,17 +39,41 @@ local function ask()
   return line
 end
 
+---Lines are answered as they come, so this does not read ahead as a file's reader does.
+---@return string?
+local function from_standard_input()
+  local line = io.read("*l")
+  return line and (line:gsub("^\239\187\191", ""):gsub("\r$", ""))
+end
+
+---@param path string
+---@param encoding string?
+---@return fun(): string?
+local function from_file(path, encoding)
+  if reader.extension(path) ~= "jsonl" then return reader.lines(path, encoding) end
+  local next_row = rows.read(path, { names = {}, encoding = encoding })
+  return function()
+    local row, line = next_row()
+    return row
+      and (
+        json.as_text(rows.field(row, "prompt"))
+        or errors.user("%s:%d: the field prompt is missing, or is not text", path, line)
+      )
+  end
+end
+
 ---@param opt table
 ---@return fun(): string[]?
 function prompts.batches(opt)
   if opt.prompt and opt.prompts then errors.user("give --prompt or --prompts, not both") end
+  if opt.encoding and not opt.prompts then
+    errors.user("--encoding is that of --prompts, so give a file")
+  end
   local asks = not opt.prompt and not opt.prompts and sys.columns(0) and not host.launcher_rank
   local single = { opt.prompt }
   local next_prompt = opt.prompt and function()
     return table.remove(single)
-  end or opt.prompts and reader.lines(opt.prompts) or asks and ask or function()
-    return io.read("*l")
-  end
+  end or opt.prompts and from_file(opt.prompts, opt.encoding) or asks and ask or from_standard_input
   return function()
     local batch = {}
     while #batch < (asks and 1 or opt.batch_size) do

@@ -106,7 +106,7 @@ end
 ---@param opt table
 ---@return luatrain.Corpus
 function Corpus.of(origin, tokenizer, how, opt)
-  local key = { Corpus.identity(origin, opt), tokenizer:_fingerprint(), how }
+  local key = { Corpus.identity(origin, opt), tokenizer:_fingerprint(), how, origin.reading }
   return (cached(key, function(into)
     return write(origin, tokenizer, how, into)
   end))

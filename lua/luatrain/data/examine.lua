@@ -1,124 +1,143 @@
 ---Decides what the files of a data option hold, and which of their fields to read.
 local errors = require("luatrain.util.errors")
 local log = require("luatrain.util.log")
+local note_guesses = require("luatrain.data.notes")
+local reader = require("luatrain.io.text")
 local rows = require("luatrain.data.rows")
 local sniff = require("luatrain.data.sniff")
 
-local SOURCE_NAMES = { "source", "prompt", "input", "src" }
-local TARGET_NAMES = { "target", "completion", "output", "tgt" }
-local CONTROL_NAMES = { "president", "speaker", "author" }
-local SPEECH_NAMES = { "text", "speech", "transcript", "content" }
+---@class luatrain.Reading
+---@field kind string
+---@field form? luatrain.SniffedForm nil for plain text
+---@field keys table<string, string|integer> of the field to read for each role
 
----@param form luatrain.TableForm
----@param chosen string?
+local TABLES = { csv = true, tsv = true, json = true }
+local PAIRS = "two columns, source and target, or --source_field and --target_field, by name or by "
+  .. "number. If its first row is a pair, give --no-data_header"
+local TWICE = "%s: the header %s has %s twice. Give --text_field, or --source_field and "
+  .. "--target_field, by exact name or by number. If that row is a pair, give --no-data_header."
+local NO_TEXT = "%s needs a header that names a text column, or JSON objects on lines or in an "
+  .. "array. Or give --data_form pairs for two columns, or text to take it as it is."
+local USUAL = {
+  text = { "text" },
+  source = { "source", "prompt", "input", "src" },
+  target = { "target", "completion", "output", "tgt" },
+  control = { "president", "speaker", "author" },
+  speech = { "text", "speech", "transcript", "content" },
+  messages = { "messages" },
+}
+
+---@param path string
+---@param form luatrain.SniffedForm?
+---@param chosen string? an option's value: a name, or a column's number
 ---@param usual string[]
 ---@return string|integer? key
-local function field(form, chosen, usual)
-  for _, name in ipairs(chosen and { chosen:lower() } or usual) do
-    if form.fields[name] then return form.fields[name] end
-  end
-end
-
----@param path string
----@param form luatrain.TableForm
----@param wanted string
-local function refuse_fields(path, form, wanted)
-  local names = require("luatrain.util.sorted_names")(form.fields)
-  local has = names[1] and "the fields " .. table.concat(names, ", ")
-    or form.columns and ("%d columns and no header that names them"):format(form.columns)
-    or "neither columns nor JSON objects"
-  errors.user("%s has %s. It needs %s.", path, has, wanted)
-end
-
----@param opt table
----@return table<string, true> names that make a first row a header
-local function header_names(opt)
-  local names = { text = true }
-  for _, list in ipairs({ SOURCE_NAMES, TARGET_NAMES, opt.control_field and CONTROL_NAMES or {} }) do
-    for _, name in ipairs(list) do
-      names[name] = true
+local function field(path, form, chosen, usual)
+  if not form then return nil end
+  for _, name in ipairs(chosen and { chosen } or usual) do
+    local alike, exact = {}, {}
+    for column, own in ipairs(form.names) do
+      alike[#alike + 1] = own:lower() == name:lower() and column or nil
+      exact[#exact + 1] = (chosen or not form.columns) and own == name and column or nil
     end
+    local found = exact[1] and exact or alike
+    if found[2] and form.columns then
+      errors.user(TWICE, path, reader.quoted(form.first.text), name)
+    end
+    if found[1] then return form.columns and found[1] or form.names[found[1]] end
   end
-  for _, option in ipairs({ "text_field", "source_field", "target_field", "control_field" }) do
-    if opt[option] then names[opt[option]:lower()] = true end
+  local number = chosen and tonumber(chosen:match("^[1-9]%d*$") or "")
+  if form.columns then return number and number <= form.columns and number or nil end
+  return chosen and rows.field(form.first, chosen) ~= nil and chosen or nil
+end
+
+---Columns that have no usual names are a pair. Of more than two, only TSV's first two are, and not
+---if the first is a number.
+---@param form luatrain.SniffedForm?
+---@param opt table
+---@return boolean
+local function starts_with_pair(form, opt)
+  if not (form and form.columns) or form.first.known > 0 and not opt.data_header then
+    return false
   end
-  return names
+  local numbered = tonumber(form.rows[#form.rows][1])
+  return form.columns == 2 or form.columns > 2 and form.separator == "\t" and not numbered
 end
 
 ---@param path string
 ---@param opt table
----@param alone boolean whether it is the only file, so that its name's ending counts
----@return string kind
----@return luatrain.TableForm form
----@return table<string, string|integer> keys of the fields to read
+---@param alone boolean whether it is the only file, so that its extension must fit
+---@return luatrain.Reading
 local function examine(path, opt, alone)
   local wanted = opt.data_form ~= "auto" and opt.data_form or nil
   local control = opt.control_field ~= "auto" and opt.control_field or nil
-  local form = sniff(path, header_names(opt), wanted == "pairs" or control ~= nil)
-  if form.format == "json" and not next(form.fields) and wanted ~= "text" and wanted ~= "lines" then
-    rows(path, form)() -- which says what is wrong with the first line
+  local named, names = opt.source_field or opt.target_field, {}
+  for _, role in ipairs({ "text", "source", "target", opt.control_field and "control" }) do
+    for _, name in ipairs(USUAL[role]) do
+      names[name], names[(opt[role .. "_field"] or name):lower()] = true, true
+    end
   end
-  local label = opt.control_field and field(form, control, CONTROL_NAMES)
-  local text = field(form, opt.text_field, label and SPEECH_NAMES or { "text" })
-  local source, target =
-    field(form, opt.source_field, SOURCE_NAMES), field(form, opt.target_field, TARGET_NAMES)
-  local named = opt.source_field or opt.target_field
-  if form.columns == 2 and not form.has_header and not named then
-    source, target = 1, 2
+  local paired, tabular = wanted == "pairs" or named, opt.data_separator or opt.data_header
+  local form =
+    sniff(path, names, opt, (paired or tabular or control or opt.text_field) and true or false)
+  local function refuse(need)
+    local has = form
+        and form.names[1]
+        and "the fields " .. table.concat(form.names, ", "):sub(1, 400)
+      or form and ("%d columns and no header that names them"):format(form.columns or 0)
+      or "neither columns nor JSON objects"
+    errors.user("%s has %s. It needs %s.", path, has, need)
   end
+  local label = opt.control_field and field(path, form, control, USUAL.control)
+  local texts = label and USUAL.speech or USUAL.text
+  local text = not paired and field(path, form, opt.text_field, texts)
   if label or control then
-    if not (label and text) then
-      refuse_fields(path, form, "the fields that --control_field and --text_field name")
-    end
-    return "documents", form, { text = text, label = label }
-  elseif wanted == "pairs" or named or (not wanted and not text and source and target) then
-    if not (source and target) then
-      refuse_fields(
-        path,
-        form,
-        "two columns, source and target, or --source_field and --target_field"
-      )
-    end
-    return "pairs", form, { source = source, target = target }
-  elseif
-    wanted == "messages" or (not wanted and form.format == "json" and form.fields.messages)
-  then
-    if not form.fields.messages then refuse_fields(path, form, "JSON Lines with messages") end
-    return "messages", form, { messages = form.fields.messages }
+    if not (label and text) then refuse("the fields that --control_field and --text_field name") end
+    return { kind = "documents", form = form, keys = { text = text, label = label } }
+  elseif paired or not (wanted or text or opt.text_field) then
+    local source = field(path, form, opt.source_field, USUAL.source)
+    local target = field(path, form, opt.target_field, USUAL.target)
+    local keys = source and target and { source = source, target = target }
+      or not (source or target or named)
+        and starts_with_pair(form, opt)
+        and { source = 1, target = 2 }
+    if keys then return { kind = "pairs", form = form, keys = keys } end
+    if paired then refuse(PAIRS) end
+  end
+  local messages = form and not form.columns and field(path, form, nil, USUAL.messages)
+  if wanted == "messages" or not wanted and messages then
+    if not messages then refuse("JSON Lines with messages") end
+    return { kind = "messages", form = form, keys = { messages = messages } }
   elseif text then
-    return wanted == "lines" and "lines" or "documents", form, { text = text }
-  elseif opt.text_field or (not wanted and form.format == "json") then
-    refuse_fields(path, form, "a text field, or --text_field to name one")
+    local kind = wanted == "lines" and "lines" or "documents"
+    return { kind = kind, form = form, keys = { text = text } }
+  elseif opt.text_field or not wanted and form and not form.columns then
+    refuse("a text field, or --text_field to name one")
+  elseif tabular or not wanted and alone and TABLES[reader.extension(path)] then
+    errors.user(NO_TEXT, path)
   end
-  local ending = path:lower():gsub("%.gz$", ""):match("%.(%w+)$")
-  if not wanted and alone and (ending == "csv" or ending == "tsv" or ending == "json") then
-    local form_of = ending == "json" and "one object on each line, or an array of them"
-      or "a header that names a text column"
-    local format =
-      "%s needs %s. Or give --data_form pairs for two columns, or text to take it as it is."
-    errors.user(format, path, form_of)
-  end
-  return wanted or "text", form, {}
+  return { kind = wanted or "text", keys = {} }
 end
 
 ---Where most files are plain text, as in a folder of notes, a stray table or JSON file is text too.
 ---@param paths string[]
 ---@param opt table
----@return { kind: string, form: luatrain.TableForm, keys: table }[]
+---@return luatrain.Reading[]
 local function examine_all(paths, opt)
-  local readings, plain = {}, 0
+  local readings, plain, said = {}, 0, {}
   for i, path in ipairs(paths) do
-    local ok, kind, form, keys = pcall(examine, path, opt, #paths == 1)
-    if not (ok or errors.is_failure(kind)) then error(kind, 0) end
-    readings[i] = { kind = ok and kind, form = form, keys = keys, problem = not ok and kind }
-    plain = plain + (kind == "text" and 1 or 0)
+    local ok, reading = pcall(examine, path, opt, #paths == 1)
+    if not (ok or errors.is_failure(reading)) then error(reading, 0) end
+    readings[i], plain = reading, plain + (reading.kind == "text" and 1 or 0)
   end
   for i, reading in ipairs(readings) do
     if plain > #paths / 2 and reading.kind ~= "text" and reading.kind ~= "documents" then
       log.once("%s is read as plain text, as most of the files beside it are", paths[i])
-      readings[i] = { kind = "text", form = { format = "text", fields = {} }, keys = {} }
-    elseif reading.problem then
-      error(reading.problem, 0)
+      readings[i] = { kind = "text", keys = {} }
+    elseif not reading.kind then
+      error(reading, 0)
+    elseif reading.form then
+      note_guesses(paths[i], reading, opt, said)
     end
   end
   return readings

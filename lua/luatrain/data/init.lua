@@ -7,7 +7,7 @@ local check_batches =
 ---@type luatrain.OptionGroup
 data.options = {
   "Data",
-  data = { nil, "a file, a folder or a pattern: text, tables or tokens", type = "string" },
+  data = { nil, "a file, a folder, a pattern or a pipe: text, tables or tokens", type = "string" },
   val_data = { nil, "validation data, in place of a held-out part", type = "string" },
   val_fraction = { 0.1, "the share held out; 0 for none", min = 0, below = 1, fixed = true },
   target_data = { nil, "a file of targets, whose lines match those of --data", type = "string" },
@@ -18,6 +18,9 @@ data.options = {
     choices = { "auto", "text", "lines", "pairs", "messages" },
     fixed = true,
   },
+  encoding = { nil, "of the text, by iconv's name; by default UTF-8, or a guess", type = "string" },
+  data_header = { nil, "whether a table's first row names its columns", type = "boolean" },
+  data_separator = { nil, "between a table's fields: one character, or tab", type = "string" },
   text_field = { nil, "the field that holds the text, if not `text`", type = "string" },
   source_field = { nil, "the field that holds a pair's source", type = "string" },
   target_field = { nil, "the field that holds a pair's target", type = "string" },

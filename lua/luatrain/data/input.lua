@@ -6,6 +6,7 @@ local errors = require("luatrain.util.errors")
 local fs = require("luatrain.io.fs")
 local log = require("luatrain.util.log")
 local paths = require("luatrain.data.paths")
+local pipes = require("luatrain.data.pipes")
 local reader = require("luatrain.io.text")
 local sources = require("luatrain.data.sources")
 local tokenizers = require("luatrain.tokenizer")
@@ -23,34 +24,36 @@ local TRAINED, DEFAULT_VOCABULARY = { char = true, bpe = true, sentencepiece = t
 -- With less text for each token of a vocabulary, most of them are too rare to learn.
 local BYTES_A_TOKEN, FEWEST_TOKENS = 450, 500
 
----@param name string a file, a folder or a pattern
+---@param name string a file, a folder, a pattern or a pipe
 ---@param flag string
 ---@param opt table
 ---@param targets? string a second file, of matching lines
+---@param alone? boolean the other ranks do not call this
 ---@return luatrain.Input
-function input.open(name, flag, opt, targets)
-  local found, tokens, texts, binary = paths.expand(name, flag), {}, {}, {}
+function input.open(name, flag, opt, targets, alone)
+  local found, tokens, texts, binary =
+    paths.expand(pipes.as_file(name, flag, alone), flag), {}, {}, {}
   if targets then
-    local origin =
-      sources.aligned(name, paths.expand(targets, flag:gsub("data", "target_data") .. "")[1])
-    return { name = name, origin = origin }
+    flag = flag:gsub("data", "target_data")
+    local others = paths.expand(pipes.as_file(targets, flag, alone), flag)
+    if found[2] or others[2] then
+      errors.user("with %s, give one file of sources and one of targets", flag)
+    end
+    return { name = name, origin = sources.aligned(found[1], others[1], opt.encoding) }
   end
   for _, path in ipairs(found) do
     local file = fs.size(path) ~= 0 and TokenFile.open(path)
     local list = file and tokens
-      or reader.binary_kind(path) and binary
+      or reader.is_binary(path, opt.encoding) and binary
       or fs.size(path) ~= 0 and texts
     if list then table.insert(list, file or path) end
   end
   if tokens[1] then
     paths.note_skipped(texts, "text among token files")
   elseif binary[1] and not texts[1] then
-    errors.user(
-      "%s: %s is %s. Give text, which may be in gzip, or a token file (.bin, .npy or a shard).",
-      flag,
-      binary[1],
-      reader.binary_kind(binary[1])
-    )
+    local message = "%s: %s is binary, as Parquet, Arrow, zip, Office and PDF files are. Give text, "
+      .. "which may be compressed or need --encoding, or a token file (.bin, .npy or a shard)."
+    errors.user(message, flag, binary[1])
   elseif not texts[1] then
     errors.user("%s: %s is empty. Give a file that has text or tokens.", flag, name)
   end
@@ -71,14 +74,15 @@ local function trained(kind, origins, opt, most)
   local bytes = 0
   for _, path in ipairs(origins[1].paths) do
     local enough = most * BYTES_A_TOKEN - bytes
-    bytes = bytes + (enough > 0 and kind ~= "char" and #reader.start(path, enough) or 0)
+    bytes = bytes
+      + (enough > 0 and kind ~= "char" and #reader.start(path, enough, opt.encoding) or 0)
   end
   local wanted = kind ~= "char" and (opt.vocab_size or most) or 0
   local suited = math.max(FEWEST_TOKENS, math.floor(bytes / BYTES_A_TOKEN))
   local size = opt.vocab_size and wanted or math.min(wanted, suited)
   local key = { kind, size, opt.prefix or "" } ---@type any[]
   for _, origin in ipairs(origins) do
-    key[#key + 1] = Corpus.identity(origin, opt)
+    key[#key + 1] = { Corpus.identity(origin, opt), origin.reading }
   end
   local _, folder = cache.entry("vocabularies", key, function(into)
     if size > 0 then log.note("training a vocabulary of %d tokens", size) end

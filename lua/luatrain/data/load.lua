@@ -8,6 +8,8 @@ local errors = require("luatrain.util.errors")
 local format = require("luatrain.util.format")
 local input = require("luatrain.data.input")
 local log = require("luatrain.util.log")
+local released = require("luatrain.data.released")
+local settings = require("luatrain.util.settings")
 
 ---@class luatrain.LoadOptions
 ---@field tokenizer? luatrain.Tokenizer in place of the one that the options name
@@ -21,6 +23,9 @@ local log = require("luatrain.util.log")
 ---@field how luatrain.LoadOptions
 ---@field tokenizer? luatrain.Tokenizer
 ---@field controls? string[]
+---@field was_released? function
+
+local check_how = settings.checker("lt.data.load", "tokenizer model translates most_tokens shrinks")
 
 local NOUNS = { lines = "line", pairs = "pair", messages = "conversation" }
 
@@ -170,6 +175,8 @@ local function from_text(job, origin, fraction)
   how.prefix = kind == "pairs" and job.opt.prefix or nil
   local corpus = Corpus.of(origin, assert(tokenizer), how, job.opt)
   local kept, held = Corpus.split(corpus.records, fraction)
+  job.was_released = job.was_released
+    or released.matcher(origin, corpus, assert(tokenizer), how, job.opt)
   if NOUNS[kind] then
     return examples(job, origin, corpus, kept), examples(job, origin, corpus, held), corpus.key
   end
@@ -209,7 +216,8 @@ local function read(job, given, fraction)
     given.files or given.origin --[[@as any]],
     fraction
   )
-  kept.fingerprint = cache.key({ identity, kept.size })
+  kept.fingerprint = (given.origin and released.NEWER or "") .. cache.key({ identity, kept.size })
+  kept._had_fingerprint = job.was_released
   if kept.size > 0 then return kept, held end
   if not kept.tokens then errors.user("%s holds no samples", given.name) end
   local message =
@@ -232,6 +240,7 @@ end
 ---@return luatrain.Dataset? val nil if nothing is held out
 ---@return luatrain.Tokenizer? tokenizer nil for token files that came without one
 local function load(opt, how)
+  check_how(how)
   if not opt.data then errors.user("give the data with --data") end
   local main = input.open(opt.data, "--data", opt, opt.target_data)
   local other = opt.val_data and input.open(opt.val_data, "--val_data", opt, opt.val_target_data)

@@ -149,7 +149,8 @@ end
 
 ---@param values { epoch: integer, taken: integer, ended: boolean, data: string }
 function Loader:load_state(values)
-  if values.data ~= self:state().values.data then
+  local had = self.dataset._had_fingerprint
+  if values.data ~= self:state().values.data and not (had and had(self.dataset, values.data)) then
     errors.user(
       "--data is not what this run was trained on, or has changed since. "
         .. "To go on with other data, start a new run from this one with --model."

@@ -2,6 +2,7 @@
 local errors = require("luatrain.util.errors")
 local fs = require("luatrain.io.fs")
 local log = require("luatrain.util.log")
+local native = require("luatrain._io")
 
 local paths = {}
 
@@ -25,26 +26,6 @@ local function walk(folder, depth, found, hidden)
   end
 end
 
----@param wildcard string with * and ? in its last part
----@return string[]
-local function matching(wildcard)
-  local folder, name = fs.split(wildcard)
-  local pattern = "^"
-    .. name:gsub("%p", function(mark)
-      return mark == "*" and ".*" or mark == "?" and "." or "%" .. mark
-    end)
-    .. "$"
-  local found = {}
-  for _, candidate in ipairs(fs.kind(folder) == "directory" and fs.list(folder) or {}) do
-    local path = fs.join(folder, candidate)
-    local is_hidden = candidate:find("^%.") and not name:find("^%.")
-    if candidate:find(pattern) and not is_hidden and fs.kind(path) == "file" then
-      found[#found + 1] = path
-    end
-  end
-  return found
-end
-
 ---@param skipped string[]
 ---@param why string
 function paths.note_skipped(skipped, why)
@@ -57,14 +38,20 @@ end
 ---@param flag string the option, for messages
 ---@return string[] files sorted, and at least one
 function paths.expand(name, flag)
-  local kind, found, hidden = fs.kind(name), {}, {}
+  local kind, found, skipped = fs.kind(name), {}, {}
   if kind == "directory" then
-    walk(name, 1, found, hidden)
-    paths.note_skipped(hidden, "hidden")
+    walk(name, 1, found, skipped)
+    paths.note_skipped(skipped, "hidden")
   elseif kind then
     found = { name }
-  elseif name:find("[*?]") then
-    found = matching(name)
+  elseif name:find("[*?[]") then
+    local folder, last = fs.split(name) -- a folder that is there, such as "data [2]", is no pattern
+    local pattern = fs.kind(folder) and fs.join(folder:gsub("[*?[\\]", "\\%0"), last) or name
+    for _, path in ipairs(native.glob(pattern)) do
+      table.insert(fs.kind(path) == "file" and found or skipped, path)
+    end
+    table.sort(found)
+    paths.note_skipped(skipped, "not a file")
   else
     local folder, file = fs.split(name)
     local near = fs.kind(folder) == "directory"

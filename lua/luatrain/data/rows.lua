@@ -1,21 +1,96 @@
----Reads the rows of JSON Lines, CSV and TSV.
-local csv = require("luatrain.data.csv")
+---Reads the rows of JSON, JSON Lines, CSV and TSV.
 local errors = require("luatrain.util.errors")
+local format = require("luatrain.util.format")
 local json = require("luatrain.io.json")
 local log = require("luatrain.util.log")
+local native = require("luatrain._io")
 local reader = require("luatrain.io.text")
+
+local rows = {}
+
+---@class luatrain.TableForm
+---@field names string[] of the fields: the header's, or the first object's
+---@field encoding? string
+---@field array? boolean JSON objects are in one array, not one on each line
+---@field separator? string nil in JSON
+---@field quote? string nil in TSV
+---@field spaced? boolean a space follows each separator
+---@field columns? integer without empty ones at the end
+---@field first_line? integer of the first row of data
+
+local LONGEST = 2 ^ 28
+local LITERAL = "in TSV, these quotation marks are text. If they are not, save it as CSV."
+
+---@param text string
+---@return boolean
+local function is_blank(text)
+  return (text:byte() or 0) <= 32 and not text:find("[^%s\26]") -- DOS ends a file with 26
+end
+
+---Splits one record. A quoted field may go on over more lines.
+---@param line string
+---@param form luatrain.TableForm
+---@param next_line fun(): string?
+---@return string[]? fields
+---@return integer|string filled the place of the last that is not blank; or else what is wrong
+function rows.split(line, form, next_line)
+  local separator, quote = form.separator or "", form.quote or ""
+  local fields, problem = native.split_csv(line, separator, form.quote, form.spaced)
+  if not fields then
+    local lines, bytes = { line }, 0
+    if problem ~= "open" then
+      problem = select(2, native.split_csv(line, separator, quote, true))
+    end
+    while problem == "open" do
+      local more = bytes < LONGEST and next_line()
+      if not more then return nil, "a quotation starts here, and never ends" end
+      lines[#lines + 1], bytes = more, bytes + #more + 16
+      if more:find(quote, 1, true) then
+        problem = select(2, native.split_csv(quote .. more, separator, quote, true))
+      end
+    end
+    -- Spaces count in strict CSV, but not in a record that was typed by hand.
+    line = table.concat(lines, "\n")
+    fields = native.split_csv(line, separator, quote, form.spaced)
+      or native.split_csv(line, separator, quote, true)
+  end
+  if not fields then return nil, "a quotation mark within a quoted field must be doubled" end
+  local filled = #fields
+  while filled > 0 and is_blank(fields[filled]) do
+    filled = filled - 1
+  end
+  return fields, filled
+end
+
+---@param object any
+---@param name string|integer in any case; a dot reaches into an object
+---@return any
+function rows.field(object, name)
+  local keys = json.keys(object)
+  if not keys or object[name] ~= nil then return keys and object[name] end
+  for _, key in ipairs(keys) do
+    if key:lower() == tostring(name):lower() then return object[key] end
+  end
+  local outer, inner = tostring(name):match("^(.-)%.(.+)$")
+  return outer and rows.field(rows.field(object, outer), inner)
+end
 
 ---@param path string
 ---@param form luatrain.TableForm
----@param number integer
----@param count integer
-local function refuse_columns(path, form, number, count)
-  local need = form.has_header and "the header has " .. form.columns or "a pair needs 2"
-  local cure = count < form.columns and "Add the missing field."
-    or form.quote and "Put quotation marks around a field that holds the separator."
-    or "Remove the extra tab, or use CSV."
-  local columns = require("luatrain.util.format").some(count, "column")
-  errors.user("%s:%d: %s, but %s. %s", path, number, columns, need, cure)
+---@return fun(): table?, integer objects and their places, which stand for line numbers
+local function items(path, form)
+  local text = reader.start(path, LONGEST, form.encoding)
+  if #text > LONGEST then
+    errors.user("%s is one JSON value of over 256 MB. Make it JSON Lines: jq -c '.[]'", path)
+  end
+  local list, place = json.decode(text, path, true), 0
+  return function()
+    place = place + 1
+    if list[place] ~= nil and not json.keys(list[place]) then
+      errors.user("%s: item %d of the array is not a JSON object", path, place)
+    end
+    return list[place], place
+  end
 end
 
 ---@param path string
@@ -23,66 +98,59 @@ end
 ---@param number integer
 ---@return table
 local function read_object(path, line, number)
-  local ok, row = pcall(json.decode, line)
-  if ok and type(row) == "table" and row[1] == nil then return row end
-  local problem = ok and "not a JSON object" or tostring(row)
-  return errors.user("%s:%d: %s. JSON Lines has one object on each line.", path, number, problem)
+  local ok, row = pcall(json.decode, line, nil, true)
+  if ok and json.keys(row) then return row end
+  local message = "%s:%d: %s. Give one object on each line, an array of them, or --data_form text."
+  return errors.user(message, path, number, ok and "not a JSON object" or tostring(row))
 end
 
 ---@param path string
----@return fun(): table?, integer objects and their places, which stand for line numbers
-local function items(path)
-  local list, place = reader.json(path), 0
-  return function()
-    place = place + 1
-    local item = list[place]
-    if item ~= nil and (type(item) ~= "table" or item[1] ~= nil) then
-      errors.user("%s: item %d of the array is not a JSON object", path, place)
-    end
-    return item, place
-  end
-end
-
----A spreadsheet quotes fields in TSV too, but a corpus's quotation marks are text. Only the user knows.
----@param row string[]
----@return boolean
-local function looks_quoted(row)
-  local all = true
-  for _, field in ipairs(row) do
-    local quoted = field:byte() == 34 and field:byte(-1) == 34
-    if quoted and field:find('""', 1, true) then return true end
-    all = all and quoted
-  end
-  return all
+---@param form luatrain.TableForm
+---@param number integer
+---@param count integer
+local function refuse_columns(path, form, number, count)
+  local need = form.names[1] and "the header has"
+    or form.columns == 2 and "a pair needs"
+    or "others have"
+  local cure = count < form.columns and "Add the missing field."
+    or form.quote and "Put quotation marks around a field that holds the separator."
+    or "Remove the extra tab, or use CSV."
+  local columns = format.some(count, "column")
+  errors.user("%s:%d: %s, but %s %d. %s", path, number, columns, need, form.columns, cure)
 end
 
 ---Blank rows, titles and headers are passed over.
 ---@param path string
 ---@param form luatrain.TableForm
 ---@return fun(): table?, integer rows and the numbers of their first lines
-local function rows(path, form)
-  if form.array then return items(path) end
-  local next_line, skipped, literal = reader.lines(path), form.skipped, not form.quote
-  local header = form.has_header and table.concat(form.titles, "\0", 1, form.columns)
-  if skipped then
-    log.once("%s:%d: skipping a title or a header: %.60s", path, skipped.line, skipped.text)
-  end
+function rows.read(path, form)
+  if form.array then return items(path, form) end
+  local next_line, names, columns = reader.lines(path, form.encoding), form.names, form.columns
+  local header, literal =
+    names[1] and columns and table.concat(names, "\0", 1, columns), not form.quote
   return function()
     for line, number in next_line do
-      if number >= (form.first_line or 1) and line:find("[^%s\26]") then -- DOS ends a file with 26
-        if form.format == "json" then return read_object(path, line, number), number end
-        local row = csv.split(line, form, next_line)
-          or errors.user("%s:%d: a quotation starts here, and never ends", path, number)
-        local filled = csv.filled(row)
-        if filled > form.columns or filled > 0 and #row < form.columns then
-          refuse_columns(path, form, number, filled > form.columns and filled or #row)
-        elseif header and filled > 1 and table.concat(row, "\0", 1, form.columns) == header then
-          log.once("%s:%d: skipping the header, which comes again", path, number)
+      if number >= (form.first_line or 1) and not is_blank(line) then
+        if not columns then return read_object(path, line, number), number end
+        local row, filled = rows.split(line, form, next_line) ---@type any, any
+        if not row then
+          errors.user("%s:%d: %s", path, number, filled)
+        elseif filled > columns or filled > 0 and #row < columns then
+          refuse_columns(path, form, number, filled > columns and filled or #row)
+        elseif
+          filled > 1
+          and row[1] == names[1]
+          and table.concat(row, "\0", 1, columns) == header
+        then
+          log.once("%s:%d: skipping the header again: %s", path, number, reader.quoted(line))
         elseif filled > 0 then
-          if literal and looks_quoted(row) then
-            local format =
-              "%s:%d: in TSV, these quotation marks are text. If they are not, save it as CSV."
-            log.once(format, path, number)
+          -- A spreadsheet quotes fields in TSV too, but in a corpus the marks are text.
+          if
+            literal
+            and line:find('"', 1, true)
+            and (line:find('^".*"\t".*"$') or line:find('""', 1, true))
+          then
+            log.once("%s:%d: %s", path, number, LITERAL)
             literal = false
           end
           return row, number

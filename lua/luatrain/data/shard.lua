@@ -31,7 +31,7 @@ end
 
 ---@param opt table the options of recipes/tokenize.lua
 local function write_shard(opt)
-  local given = input.open(opt.data, "--data", opt)
+  local given = input.open(opt.data, "--data", opt, nil, true)
   local origin = given.origin or errors.user("%s already holds tokens", opt.data)
   if origin.kind == "pairs" or origin.kind == "messages" then
     errors.user(

@@ -21,6 +21,7 @@ local sources = {}
 ---@field paths string[]
 ---@field control_field? string the name of the control column, as the file spells it
 ---@field identity? table what its files hold
+---@field reading table how they are read
 ---@field controls? integer[] each record's control token
 ---@field records fun(): fun(): luatrain.Record? starts a pass over them
 
@@ -37,22 +38,18 @@ local function is_conversation(value)
 end
 
 ---@param path string
----@param form luatrain.TableForm
----@param keys table<string, string|integer>
-local function yield_rows(path, form, keys)
+---@param reading luatrain.Reading
+local function yield_rows(path, reading)
   local noted = false
-  for row, line in rows(path, form) do
+  for row, line in rows.read(path, reading.form) do
     local record = {}
-    for role, key in pairs(keys) do
-      local value = row[key]
-      for name, other in pairs(value == nil and type(key) == "string" and row or {}) do
-        if tostring(name):lower() == tostring(key):lower() then value = other end
-      end
-      if type(value) == "number" then value = json.encode(value) end
+    for role, key in pairs(reading.keys) do
+      local value = row[key] or rows.field(row, key)
       if role == "messages" and not is_conversation(value) then
         errors.user("%s:%d: messages must be a list, each with a role and a content", path, line)
       elseif role ~= "messages" and type(value) ~= "string" then
-        errors.user("%s:%d: the field %s is missing, or is not text", path, line, key)
+        value = json.as_text(value)
+          or errors.user("%s:%d: the field %s is missing, or is not text", path, line, key)
       end
       if value == "" and not noted then
         noted = true
@@ -80,10 +77,12 @@ end
 ---Two files whose lines match.
 ---@param source_path string
 ---@param target_path string
+---@param encoding? string
 ---@return luatrain.Origin
-function sources.aligned(source_path, target_path)
+function sources.aligned(source_path, target_path, encoding)
   local function yield_all()
-    local next_source, next_target = reader.lines(source_path), reader.lines(target_path)
+    local next_source, next_target =
+      reader.lines(source_path, encoding), reader.lines(target_path, encoding)
     for line = 1, math.huge do
       local source, target = next_source(), next_target()
       if not source and not target then return end
@@ -106,7 +105,12 @@ function sources.aligned(source_path, target_path)
       end
     end
   end
-  return { kind = "pairs", paths = { source_path, target_path }, records = passes(yield_all) }
+  return {
+    kind = "pairs",
+    paths = { source_path, target_path },
+    reading = { encoding },
+    records = passes(yield_all),
+  }
 end
 
 ---@param paths string[] text files
@@ -132,20 +136,30 @@ function sources.open(paths, opt)
   end
   local function yield_all()
     for i, path in ipairs(paths) do
-      if next(readings[i].keys) then
-        yield_rows(path, readings[i].form, readings[i].keys)
+      if readings[i].form then
+        yield_rows(path, readings[i])
       elseif kind == "lines" then
-        for line in reader.lines(path) do
+        for line in reader.lines(path, opt.encoding) do
           if line:find("%S") then coroutine.yield({ text = line }) end
         end
       else
-        coroutine.yield({ parts = reader.parts(path) })
+        coroutine.yield({ parts = reader.parts(path, opt.encoding) })
       end
     end
   end
-  local label = readings[1].keys.label
-  local control_field = label and (readings[1].form.titles or {})[label] or label
-  return { kind = kind, paths = paths, records = passes(yield_all), control_field = control_field }
+  local label, reading = readings[1].keys.label, { { opt.encoding } }
+  for i, each in ipairs(readings) do
+    local form = each.form or {}
+    reading[i + 1] = { each.keys, form.separator or "", form.quote or "", form.first_line or 0 }
+  end
+  local control_field = type(label) == "number" and readings[1].form.names[label] or label
+  return {
+    kind = kind,
+    paths = paths,
+    reading = reading,
+    records = passes(yield_all),
+    control_field = control_field,
+  }
 end
 
 ---All the text of some origins, to train a tokenizer on.

@@ -8,6 +8,7 @@ local core = require("luatrain._core")
 ---@field sample fun(self: luatrain.Dataset, index: integer, key?: integer): luatrain.Sample
 ---  `index` counts from 1. `key` comes with shuffled epochs, and differs between them.
 ---@field fingerprint? string a resume refuses data with another
+---@field _had_fingerprint? fun(self: luatrain.Dataset, stored: string): boolean in an earlier version
 ---@field description? string
 ---@field tokens? integer in its streams, if it is made of windows
 ---@field controls? string[] the control tokens that start its windows

@@ -1,18 +1,17 @@
----JSON. lua-cjson reads it. The writer is ours, as lua-cjson's keeps only 14 digits of a number.
-local cjson = require("cjson").new()
+---JSON. yajl reads it. The writer is ours, as checksums and the cache's keys depend on its spelling.
 local errors = require("luatrain.util.errors")
 local fs = require("luatrain.io.fs")
+local native = require("luatrain._io")
 
 local json = {}
 
 ---Stands for null, which a Lua table cannot hold as nil.
 ---@type lightuserdata
-json.null = cjson.null
+json.null = native.decode_json("null")
 
 local MAX_DEPTH = 200
-cjson.decode_max_depth(MAX_DEPTH)
 
-local Object = {}
+local Object, Number = { [0] = true }, {} -- src/bind/json.c describes both
 
 ---Marks a table to be written as {} when it is empty. Any other empty table is written as [].
 ---@generic T: table
@@ -22,81 +21,34 @@ function json.object(fields)
   return setmetatable(fields, Object)
 end
 
--- lua-cjson reads {} and [] alike, so each {} is given this key first. No UTF-8 text has it.
-local EMPTY_KEY = "\255empty"
-local QUOTE, BACKSLASH, BRACE = ('"\\{'):byte(1, 3)
-
----@param text string valid JSON
----@return string? marked nil if it has no empty object
-local function mark_empty_objects(text)
-  local pieces, from, quoted, escaped = {}, 1, false, false
-  for at = 1, #text do
-    local byte = text:byte(at)
-    if escaped then
-      escaped = false
-    elseif byte == BACKSLASH then
-      escaped = true
-    elseif byte == QUOTE then
-      quoted = not quoted
-    elseif byte == BRACE and not quoted and text:find("^%s*}", at + 1) then
-      pieces[#pieces + 1], from = text:sub(from, at), at + 1
-    end
-  end
-  if from == 1 then return nil end
-  pieces[#pieces + 1] = text:sub(from)
-  return table.concat(pieces, '"' .. EMPTY_KEY .. '":0')
-end
-
----@param value table
-local function restore_empty_objects(value)
-  if value[EMPTY_KEY] then json.object(value)[EMPTY_KEY] = nil end
-  for _, item in pairs(value) do
-    if type(item) == "table" then restore_empty_objects(item) end
-  end
-end
-
----@param text string
----@return boolean
-local function may_have_empty_object(text)
-  local at = text:find("{", 1, true)
-  while at and not text:find("^%s*}", at + 1) do
-    at = text:find("{", at + 1, true)
-  end
-  return at ~= nil
-end
-
----@param text string
----@param problem string from lua-cjson
----@param source? string
-local function refuse(text, problem, source)
-  local what, at = problem:match("^(.-) at character (%d+)")
-  what = (what or problem):gsub("T_[%u_]+", function(token)
-    return token == "T_END" and "the end" or token:sub(3):lower():gsub("_", " ")
-  end)
-  local before = text:sub(1, (tonumber(at) or 1) - 1)
-  local line = select(2, before:gsub("\n", "")) + 1
-  local column = (before:reverse() .. "\n"):find("\n", 1, true)
-  local message = ("not valid JSON at column %d: %s"):format(
-    column,
-    (what:gsub("^%u", string.lower))
-  )
-  if source then errors.user("%s:%d: %s", source, line, message) end
-  errors.user(line > 1 and "%s (line %d)" or "%s", message, line)
-end
-
 ---Raises a Failure if the text is not JSON. Python's NaN and Infinity are read as numbers.
 ---@param text string
 ---@param source? string the file's name, for the message
+---@param exact? boolean keeps the order of keys and the spelling of numbers, for `keys` and `as_text`
 ---@return any
-function json.decode(text, source)
+function json.decode(text, source, exact)
   if text:sub(1, 3) == "\239\187\191" then text = text:sub(4) end
-  local zero = text:find("\0", 1, true) -- lua-cjson would take it for the end
-  if zero then refuse(text, "a zero byte, as in UTF-16 at character " .. zero, source) end
-  local marked = may_have_empty_object(text) and mark_empty_objects(text)
-  local ok, value = pcall(cjson.decode, marked or text)
-  if not ok then refuse(text, select(2, pcall(cjson.decode, text)), source) end
-  if marked then restore_empty_objects(value) end
-  return value
+  local value, problem, taken = native.decode_json(text, exact and Number)
+  if not problem then return value end
+  local before, what = text:sub(1, taken), problem:gsub("^%a+ error: ", ""):gsub("%.?\n$", "")
+  local lines, column = select(2, before:gsub("\n", "")), #before - (before:match("^.*()\n") or 0)
+  local message = ("not valid JSON at column %d: %s"):format(column, what)
+  if source then errors.user("%s:%d: %s", source, lines + 1, message) end
+  errors.user(lines > 0 and "%s (line %d)" or "%s", message, lines + 1)
+end
+
+---@param value any from an exact `decode`
+---@return string[]? keys in the file's order; nil unless it is an object
+function json.keys(value)
+  local class = type(value) == "table" and getmetatable(value)
+  return class and rawget(class, 0) and class or nil
+end
+
+---@param value any from an exact `decode`
+---@return string? text of a string or a number
+function json.as_text(value)
+  if type(value) == "number" then return ("%.0f"):format(value) end
+  return type(value) == "string" and value or getmetatable(value) == Number and value[0] or nil
 end
 
 ---@param path string
@@ -143,7 +95,7 @@ local function object_keys(value)
     count = count + 1
     keys[#keys + 1] = type(key) == "string" and key or nil
   end
-  if #keys == 0 and count == #value and getmetatable(value) ~= Object then return nil end
+  if #keys == 0 and count == #value and not json.keys(value) then return nil end
   if #keys < count then error("json: a table must be a list, or have only strings as keys", 0) end
   table.sort(keys)
   return keys
@@ -159,6 +111,7 @@ local function encode(value, options, depth)
   if type(value) == "string" then return quote(value) end
   if type(value) == "number" then return encode_number(value) end
   if type(value) == "boolean" then return tostring(value) end
+  if getmetatable(value) == Number then return value[0] end
   if type(value) ~= "table" then error("json: cannot write a " .. type(value), 0) end
   if depth == MAX_DEPTH then error("json: the table is too deep, or holds itself", 0) end
 

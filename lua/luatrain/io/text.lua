@@ -1,6 +1,5 @@
----The one reader of text files. It unpacks gzip, and gives UTF-8 with plain line ends and no
+---The one reader of text files. It unpacks them, and gives UTF-8 with plain line ends and no
 ---byte-order mark: in bounded parts, by lines, or whole.
-local encoding = require("luatrain.io.encoding")
 local errors = require("luatrain.util.errors")
 local log = require("luatrain.util.log")
 local native = require("luatrain._io")
@@ -8,7 +7,7 @@ local utf8 = require("luatrain.util.utf8")
 
 local reader = {}
 
-local PART_BYTES, LONGEST_LINE, WESTERN = 2 ^ 20, 2 ^ 28, "WINDOWS-1252"
+local PART_BYTES, LONGEST_LINE = 2 ^ 20, 2 ^ 28
 
 ---@param path string
 ---@param bytes integer
@@ -27,60 +26,70 @@ local function raw_parts(path, bytes)
   end
 end
 
----@param path string
----@param parts integer that were read before `text`
----@param text string up to the bad byte
----@param name string
-local function refuse_encoding(path, parts, text, name)
-  local next_part, line = reader.parts(path), 1 + select(2, text:gsub("\n", ""))
-  for _ = 1, parts do
-    line = line + select(2, (next_part() or ""):gsub("\n", ""))
-  end
-  local format = "%s:%d: this is not %s text. The file is damaged or mixed, or has an encoding other "
-    .. "than UTF-8, UTF-16 and Windows-1252. Convert it with iconv."
-  errors.user(format, path, line, name)
+---@param bytes string that are not UTF-8
+---@return string? name nil if most of them are, as uchardet takes damaged UTF-8 for another encoding
+local function name_encoding(bytes)
+  if bytes:find("^[%g%s]%z[%g%s]%z") then return "UTF-16LE" end -- uchardet needs a byte-order mark
+  if bytes:find("^%z[%g%s]%z[%g%s]") then return "UTF-16BE" end
+  local name, bad =
+    native.guess_encoding(bytes), bytes:gsub("[\224-\244][\128-\191][\128-\191]+", "")
+  bad = bad:gsub("[\194-\223][\128-\191]", "")
+  local damaged = #bytes - #bad > select(2, bad:gsub("[\128-\255]", "")) and not name:find("^UTF")
+  if damaged or name == "" or name == "UTF-8" or name == "ASCII" then return nil end
+  return name == "ISO-8859-1" and "WINDOWS-1252" or name -- the rest of the file may need its extras
 end
 
+---Without a name for the encoding, the first part that is not ASCII decides.
 ---@param path string
+---@param name string?
 ---@return fun(): string? parts of UTF-8 that end with whole characters
-local function decoded_parts(path)
-  local next_raw = raw_parts(path, PART_BYTES)
-  local ahead, rest, given = next_raw(), "", 0
-  local name, mark = encoding.declared(ahead or "")
-  ahead = ahead and ahead:sub(mark + 1)
+local function decoded_parts(path, name)
+  local function open(encoding)
+    local format =
+      "%s: this system's iconv lacks the encoding %s. Give --encoding a name from iconv -l."
+    return encoding and (native.open_decoder(encoding) or errors.user(format, path, encoding))
+  end
+  local next_raw, decoder = raw_parts(path, PART_BYTES), open(name)
+  local ahead, rest, line, first = next_raw(), "", 1, true
   return function()
     if not ahead then return nil end
-    local bytes = rest .. ahead
-    local text, used
+    local bytes, used = rest .. ahead, 0
     ahead = next_raw()
-    if name and name ~= "UTF-8" and name ~= WESTERN then
-      text, used = native.to_utf8(bytes, name)
-    else
-      used = (native.first_bad_byte(bytes) or #bytes + 1) - 1
-      text = bytes:sub(1, used)
-      local whole = #bytes - used <= (ahead and utf8.unfinished(bytes) or 0)
-      if name == WESTERN and #bytes > 0 or not (name or whole) then
-        local sound = encoding.is_western(bytes) or name and whole and not text:find("[\128-\255]")
-        if not sound then refuse_encoding(path, given, text, name and "Windows-1252" or "UTF-8") end
-        log.once("%s is not UTF-8, so it is read as Windows-1252", path)
-        name, text, used = WESTERN, native.to_utf8(bytes, WESTERN)
-      elseif not name and text:find("[\128-\255]") then
-        name = "UTF-8"
-      end
+    if not decoder then used = (native.first_bad_byte(bytes) or #bytes + 1) - 1 end
+    local text, cut = bytes:sub(1, used), ahead and utf8.unfinished(bytes) or 0
+    local guess = not name
+      and (#bytes - used > cut or first and bytes:find("^.?%z"))
+      and name_encoding(bytes)
+    name = name or guess or text:match("^[%z\1-\127]*()") <= #text and "UTF-8" or nil
+    decoder = decoder or open(guess)
+    if decoder then
+      text, used = decoder:decode(bytes, not ahead)
+    end
+    local stop = text:find("\n", 1, true)
+    while stop do
+      line, stop = line + 1, text:find("\n", stop + 1, true)
     end
     if #bytes - used > (ahead and 3 or 0) then
-      refuse_encoding(path, given, text, name or "UTF-8")
+      local format = "%s:%d: this is not %s text. The file is damaged or mixed, or has another "
+        .. "encoding: name that with --encoding, or convert it with iconv."
+      errors.user(format, path, line, name or "UTF-8")
+    elseif guess and not guess:find("^UTF") then
+      local from = math.max(1, (text:find("[\128-\255]") or 1) - 12)
+      local sample = reader.quoted(text:match("[^\r\n]-[\128-\255][^\r\n]*", from) or "")
+      log.once("%s is read as %s: %s. If that is wrong, give --encoding.", path, guess, sample)
     end
-    rest, given = bytes:sub(used + 1), given + 1
+    text = first and text:sub(1, 3) == "\239\187\191" and text:sub(4) or text
+    rest, first = bytes:sub(used + 1), false
     return text
   end
 end
 
 ---If the first line ends with CRLF, or all end with CR, those become LF.
 ---@param path string
+---@param encoding? string iconv's name
 ---@return fun(): string? parts that end with whole characters
-function reader.parts(path)
-  local next_part, ending, held = decoded_parts(path), nil, ""
+function reader.parts(path, encoding)
+  local next_part, ending, held = decoded_parts(path, encoding), nil, ""
   return function()
     local text = next_part()
     if not text then
@@ -94,14 +103,17 @@ function reader.parts(path)
       ending = first and (text:sub(first - 1, first) == "\r\n" and "\r\n" or "\n")
         or text:find("\r", 1, true) and "\r"
     end
-    return ending and ending ~= "\n" and (text:gsub("\r\n", "\n"):gsub(ending, "\n")) or text
+    if not ending or ending == "\n" then return text end
+    text = text:gsub("\r\n", "\n")
+    return text:find(ending, 1, true) and text:gsub(ending, "\n") or text
   end
 end
 
 ---@param path string
+---@param encoding? string
 ---@return fun(): string?, integer lines without their endings, and their numbers
-function reader.lines(path)
-  local next_part, at, number = reader.parts(path), 1, 0
+function reader.lines(path, encoding)
+  local next_part, at, number = reader.parts(path, encoding), 1, 0
   local text = "" ---@type string?
   return function()
     local start, bytes = nil, 0
@@ -124,10 +136,11 @@ end
 
 ---@param path string
 ---@param most integer bytes
+---@param encoding? string
 ---@return string start of the text, which passes `most` if the text does
-function reader.start(path, most)
+function reader.start(path, most, encoding)
   local parts, bytes = {}, 0
-  for part in reader.parts(path) do
+  for part in reader.parts(path, encoding) do
     parts[#parts + 1], bytes = part, bytes + #part
     if bytes > most then break end
   end
@@ -135,19 +148,31 @@ function reader.start(path, most)
 end
 
 ---@param path string
----@return any
-function reader.json(path)
-  local text = reader.start(path, LONGEST_LINE)
-  if #text > LONGEST_LINE then
-    errors.user("%s is one JSON value of over 256 MB. Make it JSON Lines: jq -c '.[]'", path)
-  end
-  return require("luatrain.io.json").decode(text, path)
+---@param encoding? string
+---@return boolean binary whether it starts as a PDF does, or has a zero among its first characters
+function reader.is_binary(path, encoding)
+  local start = raw_parts(path, 8192)() or ""
+  if not start:find("\0", 1, true) then return start:find("^%%PDF%-%d") ~= nil end
+  local name = (encoding or name_encoding(start) or ""):upper()
+  local decoder = name:find("^U[TC][FS]%-?[1-4]") and native.open_decoder(name)
+  return not decoder or decoder:decode(start):find("\0", 1, true) ~= nil
 end
 
 ---@param path string
----@return string? kind what the file is, if it is not text
-function reader.binary_kind(path)
-  return encoding.binary_kind(raw_parts(path, 8192)() or "")
+---@return string? extension in lower case, without that of the compression
+function reader.extension(path)
+  local packed = { gz = "", zst = "", zstd = "", xz = "", bz2 = "" }
+  return (path:lower():gsub("%.(%w+)$", packed):match("%.(%w+)$"))
+end
+
+---@param text string
+---@return string quotation of its start, for a message
+function reader.quoted(text)
+  local start = text:sub(1, 60):gsub("%c", { ["\t"] = "<TAB>", ["\n"] = " " }):gsub("%c", "?")
+  return ('"%s%s"'):format(
+    start:sub(1, #start - utf8.unfinished(start)),
+    #text > 60 and "..." or ""
+  )
 end
 
 return reader

@@ -52,7 +52,7 @@ local READERS = { json = json.decode, lua = read_lua }
 ---@param path string JSON or Lua by its ending, and otherwise YAML
 ---@return table<string, any> values a null is `json.null`
 function config.read(path)
-  local read = READERS[path:lower():gsub("%.gz$", ""):match("%.(%w+)$")] or read_yaml
+  local read = READERS[reader.extension(path)] or read_yaml
   local text = reader.start(path, MOST_BYTES)
   if #text > MOST_BYTES then errors.user("%s passes 1 MB, so it is no config file", path) end
   local values = read(text, path)

@@ -1,0 +1,46 @@
+---Quotes the rows and fields of a file that a guess leaves out.
+local log = require("luatrain.util.log")
+local quoted = require("luatrain.io.text").quoted
+
+local HEADER = ":%d: %s is the header. If not, give --no-data_header, or --data_form text or lines."
+local NO_HEADER = ":%d: %s is read as data. If it is a header, give --data_header."
+local MOST_NAMES = 20
+
+---@param path string
+---@param reading luatrain.Reading
+---@param opt table
+---@param said table<string, true> of the files beside it, which is not said again
+local function note_guesses(path, reading, opt, said)
+  local function note(format, ...)
+    local text = format:format(...)
+    if not said[text] then log.once("%s%s", path, text) end
+    said[text] = true
+  end
+  local form, used, unused = assert(reading.form), {}, {}
+  for _, row in ipairs(form.rows or {}) do
+    if row == form.first then break end
+    note(":%d: skipping a title: %s", row.line, quoted(row.text))
+  end
+  local first = form.columns and opt.data_header == nil and form.first
+  if first and form.names[1] then
+    note(HEADER, first.line, quoted(first.text))
+  elseif first and #first.text < 40 and first.text:find("^[^%d.!?][^.!?]*$") then
+    note(NO_HEADER, first.line, quoted(first.text))
+  end
+  if form.quote == "'" then note(": ' is read as the quotation mark") end
+
+  if opt.text_field or opt.source_field and opt.target_field then return end
+  for _, key in pairs(reading.keys) do
+    used[key] = true
+  end
+  for i = 1, form.columns or #form.names do
+    local name = form.names[i] or form.first[i]
+    unused[#unused + 1] = not used[form.columns and i or name] and quoted(name) or nil
+  end
+  if #unused > MOST_NAMES then unused[MOST_NAMES] = "and more" end
+  if not unused[1] then return end
+  local list = table.concat(unused, ", ", 1, math.min(#unused, MOST_NAMES))
+  note(": leaving out the field%s %s", unused[2] and "s" or "", list)
+end
+
+return note_guesses

@@ -1,3 +1,0 @@
-/* The module defines a function that LuaJIT 2.1 already declares. */
-#include <lauxlib.h>
-#define luaL_setfuncs cjson_setfuncs
