@@ -131,3 +131,19 @@ describe("the loss", function()
     end
   end)
 end)
+
+describe("a projected loss inside a recomputed block", function()
+  it("has its value and its gradient", function()
+    local make, results = require("spec.support.tensors").maker(3), {}
+    local x, weight = make(4, 3):requires_grad_(), make(5, 3)
+    local function doubled(rows)
+      return lt.linear_cross_entropy(rows, weight, nil, lt.tensor({ 0, 4, 2, 2 }, "i32")) * 2
+    end
+    for i, call in ipairs({ require("luatrain.autograd.recompute"), lt.scope }) do
+      local loss = call(doubled, x)
+      loss:backward()
+      results[i], x.grad = lt.cat({ loss:reshape(1), x.grad:reshape(-1) }):totable(), nil
+    end
+    assert.same(results[2], results[1])
+  end)
+end)

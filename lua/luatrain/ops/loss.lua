@@ -237,10 +237,20 @@ function loss.linear_cross_entropy(hidden, weight, bias, targets, options)
   hidden = fitting_rows("cross_entropy", hidden, weight, targets)
   local value = of_projection(hidden, weight, bias, read_options(targets, options))
   local info = core.info(value)
-  if info then
+  if info and info.node._saved then
     function info.fill(lazy)
       autograd.no_grad(score, lazy, info.node:saved())
     end
+  elseif info then -- under recomputation nothing is saved, so the value cannot wait
+    autograd.no_grad(function()
+      score(
+        value,
+        operand.as(hidden, precision.get()),
+        weight,
+        bias,
+        read_options(targets, options)
+      )
+    end)
   end
   return value
 end
