@@ -123,6 +123,7 @@ describe("a file", function()
   for message, text in pairs({
     ["d:2: this is not UTF-8 text"] = "für Männer\n\255 schön\n",
     ["d:1: this is not UTF-8 text"] = "caf\233\nfür Männer\n",
+    ["but has UTF-8 after line"] = ("sch\246n und gr\252n\n"):rep(8e4) .. ("schön\n"):rep(2e5),
     ["is binary, as Parquet, Arrow, zip"] = "PK\3\4\20\0rest",
     ["its gzip is cut off or damaged"] = through("gzip")("some text\n"):sub(1, -9)
       .. "crc!\10\0\0\0",
@@ -148,6 +149,7 @@ describe("a file", function()
   for encoding, text in pairs({
     ["WINDOWS-1250"] = "Dzień dobry, proszę pana. Właśnie wróciłem z pracy i jestem bardzo zmęczony.\n",
     ["WINDOWS-1251"] = "Добрый день. Я только что вернулся с работы и очень устал.\n",
+    ["WINDOWS-1254"] = "Bugün hava çok güzel, değil mi? Yarın sabah erkenden İstanbul’a gideceğiz ve akşam döneceğiz.\n",
     SHIFT_JIS = "今日はいい天気ですね。散歩に行きましょう。\n",
   }) do
     it("in " .. encoding .. " is read as that, with a note unless --encoding names it", function()
@@ -162,6 +164,7 @@ describe("a file", function()
   it("is read by --encoding before any guess", function()
     assert.same({ "Ã©" }, (read("é", "d", { encoding = "latin1" })))
     assert.same({ "日本" }, (read("\229e,g", "d", { encoding = "utf-16le" })))
+    assert.same({ "„a b“" }, (read("\30 a\0 \0b\0\28 ", "d")))
     assert.same({ "ש" }, (read("\249", "d", { encoding = "cp1255" }))) -- iconv waits for an accent
     assert.matches("d:2: this is not utf%-8", read("a\n\233a", "d", { encoding = "utf-8" }))
     assert.matches("lacks the encoding klingon", read("a", "d", { encoding = "klingon" }))

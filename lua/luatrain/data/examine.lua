@@ -52,7 +52,7 @@ local function field(path, form, chosen, usual)
 end
 
 ---Columns that have no usual names are a pair. Of more than two, only TSV's first two are, and not
----if the first is a number.
+---if the first is a number or an id.
 ---@param form luatrain.SniffedForm?
 ---@param opt table
 ---@return boolean
@@ -60,7 +60,7 @@ local function starts_with_pair(form, opt)
   if not (form and form.columns) or form.first.known > 0 and not opt.data_header then
     return false
   end
-  local numbered = tonumber(form.rows[#form.rows][1])
+  local numbered = form.rows[#form.rows][1]:find("^%S*%d$")
   return form.columns == 2 or form.columns > 2 and form.separator == "\t" and not numbered
 end
 

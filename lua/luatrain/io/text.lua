@@ -9,6 +9,9 @@ local reader = {}
 
 local PART_BYTES, LONGEST_LINE = 2 ^ 20, 2 ^ 28
 
+---Text that uchardet has not seen may have the punctuation that these add.
+local SUPERSETS = { ["ISO-8859-1"] = "WINDOWS-1252", ["ISO-8859-9"] = "WINDOWS-1254" }
+
 ---@param path string
 ---@param bytes integer
 ---@return fun(): string? parts
@@ -26,17 +29,24 @@ local function raw_parts(path, bytes)
   end
 end
 
----@param bytes string that are not UTF-8
----@return string? name nil if most of them are, as uchardet takes damaged UTF-8 for another encoding
+---uchardet takes damaged UTF-8 for another encoding, and iconv would take any bytes for that.
+---@param bytes string
+---@return boolean
+local function is_mostly_utf8(bytes)
+  local bad =
+    bytes:gsub("[\224-\244][\128-\191][\128-\191]+", ""):gsub("[\194-\223][\128-\191]", "")
+  return #bytes - #bad > select(2, bad:gsub("[\128-\255]", ""))
+end
+
+---@param bytes string the first that are not ASCII
+---@return string? name
 local function name_encoding(bytes)
-  if bytes:find("^[%g%s]%z[%g%s]%z") then return "UTF-16LE" end -- uchardet needs a byte-order mark
-  if bytes:find("^%z[%g%s]%z[%g%s]") then return "UTF-16BE" end
-  local name, bad =
-    native.guess_encoding(bytes), bytes:gsub("[\224-\244][\128-\191][\128-\191]+", "")
-  bad = bad:gsub("[\194-\223][\128-\191]", "")
-  local damaged = #bytes - #bad > select(2, bad:gsub("[\128-\255]", "")) and not name:find("^UTF")
-  if damaged or name == "" or name == "UTF-8" or name == "ASCII" then return nil end
-  return name == "ISO-8859-1" and "WINDOWS-1252" or name -- the rest of the file may need its extras
+  local name = native.guess_encoding(bytes)
+  if name:find("^UTF%-[13]") then return name end
+  local at = bytes:sub(1, 256):find("[%g%s]%z[%g%s]%z") -- uchardet needs a byte-order mark
+  if at then return at % 2 == 1 and "UTF-16LE" or "UTF-16BE" end
+  if name == "" or name == "UTF-8" or name == "ASCII" or is_mostly_utf8(bytes) then return nil end
+  return SUPERSETS[name] or name
 end
 
 ---Without a name for the encoding, the first part that is not ASCII decides.
@@ -50,7 +60,7 @@ local function decoded_parts(path, name)
     return encoding and (native.open_decoder(encoding) or errors.user(format, path, encoding))
   end
   local next_raw, decoder = raw_parts(path, PART_BYTES), open(name)
-  local ahead, rest, line, first = next_raw(), "", 1, true
+  local ahead, rest, line, first, given = next_raw(), "", 1, true, name
   return function()
     if not ahead then return nil end
     local bytes, used = rest .. ahead, 0
@@ -58,12 +68,21 @@ local function decoded_parts(path, name)
     if not decoder then used = (native.first_bad_byte(bytes) or #bytes + 1) - 1 end
     local text, cut = bytes:sub(1, used), ahead and utf8.unfinished(bytes) or 0
     local guess = not name
-      and (#bytes - used > cut or first and bytes:find("^.?%z"))
+      and (#bytes - used > cut or first and bytes:find("\0", 1, true))
       and name_encoding(bytes)
     name = name or guess or text:match("^[%z\1-\127]*()") <= #text and "UTF-8" or nil
     decoder = decoder or open(guess)
     if decoder then
       text, used = decoder:decode(bytes, not ahead)
+    end
+    local doubted = decoder and not given and not tostring(name):find("^UTF")
+    if doubted and not guess and is_mostly_utf8(bytes) then
+      errors.user(
+        "%s starts in %s, but has UTF-8 after line %d. Convert its parts with iconv.",
+        path,
+        name,
+        line
+      )
     end
     local stop = text:find("\n", 1, true)
     while stop do
@@ -73,7 +92,7 @@ local function decoded_parts(path, name)
       local format = "%s:%d: this is not %s text. The file is damaged or mixed, or has another "
         .. "encoding: name that with --encoding, or convert it with iconv."
       errors.user(format, path, line, name or "UTF-8")
-    elseif guess and not guess:find("^UTF") then
+    elseif guess and doubted then
       local from = math.max(1, (text:find("[\128-\255]") or 1) - 12)
       local sample = reader.quoted(text:match("[^\r\n]-[\128-\255][^\r\n]*", from) or "")
       log.once("%s is read as %s: %s. If that is wrong, give --encoding.", path, guess, sample)
