@@ -47,6 +47,11 @@ local function long_sums(make)
     make(0, 5):softmax()
 end
 
+-- NaN and the infinities become numbers of their own, which can be compared.
+local function finite(x)
+  return lt.where(x:eq(x), x:clamp(-200, 200), 150)
+end
+
 -- Whole numbers, so that both devices have the same ties. NaN and the infinities have their places.
 local function long_orders(_, size)
   local whole = (lt.range(1, 3 * size) * 7919 % 211 - 105):reshape(3, size)
@@ -60,8 +65,9 @@ local function long_orders(_, size)
     select(2, x:sort()) % 7,
     select(2, x:narrow(2, 45, 110):sort()) % 7,
     select(2, large:sort()) % 7,
-    x[2]:softplus(),
-    x[2]:logsigmoid(),
+    finite(x[2]:softplus()),
+    finite(x[2]:logsigmoid()),
+    finite(x:logsumexp(1)),
     x[1]:topk(1),
     x:argmax(2) % 7,
     x:transpose():argmin(1) % 7,

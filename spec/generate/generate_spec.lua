@@ -112,7 +112,8 @@ describe("generation", function()
     local function distinct(texts)
       local seen, count = {}, 0
       for _, text in ipairs(texts) do
-        seen[text], count = true, count + (seen[text] and 0 or 1)
+        if not seen[text] then count = count + 1 end
+        seen[text] = true
       end
       return count
     end

@@ -103,22 +103,49 @@ describe("a misspelt setting", function()
     return { vocab_size = 9, layers = 1, heads = 2, d_model = 8, [key] = 1 }
   end
 
-  -- stylua: ignore
   for expected, fn in pairs({
-    ["GPT2 has no setting dropuot, so that is ignored. Did you mean dropout?"] = function() tensors.gpt2({ dropuot = 0.1 }) end,
-    ["GPT2 has no setting n_layer"] = function() tensors.gpt2({ n_layer = 2 }) end,
-    ["Llama has no setting logits_cap"] = function() lt.pretrained.arch(stock_file("llama"))(llama("logits_cap")) end,
-    ["generate has no setting temprature"] = function() lt.generate(model, { { 1 } }, { max_tokens = 1, temprature = 1 }) end,
-    ["complete has no setting stops"] = function() lt.complete(model, lt.tokenizer.load("byte"), {}, { stops = {} }) end,
-    ["log_probs has no setting by"] = function() model:log_probs(lt.data.batch({ { 1, 2 } }), { by = "sample" }) end,
-    ["cross_entropy has no setting smooth"] = function() lt.cross_entropy(x, ids, { smooth = 0.1 }) end,
-    ["linear_cross_entropy has no setting cap"] = function() lt.linear_cross_entropy(x, x, nil, ids, { cap = 1 }) end,
-    ["linear has no setting act"] = function() lt.linear(x, x, nil, { act = "relu" }) end,
-    ["attention has no setting casual"] = function() lt.attention(x, x, x, { heads = 1, casual = true }) end,
-    ["dropout has no setting rows"] = function() lt.dropout(x, { p = 0.5, key = 1, rows = 1 }) end,
-    ["pack has no setting sample"] = function() lt.pack({ 1 }, { sample = { 0 } }) end,
-    ["a pretrained model has no setting arhc"] = function() lt.pretrained.load(support.fixture("models/gpt2"), { arhc = "" }) end,
-    ["pretrained.save has no setting dtpye"] = function() lt.pretrained.save(model, nil, support.temp_folder() .. "/m", { dtpye = "" }) end,
+    ["GPT2 has no setting dropuot, so that is ignored. Did you mean dropout?"] = function()
+      tensors.gpt2({ dropuot = 0.1 })
+    end,
+    ["GPT2 has no setting n_layer"] = function()
+      tensors.gpt2({ n_layer = 2 })
+    end,
+    ["Llama has no setting logits_cap"] = function()
+      lt.pretrained.arch(stock_file("llama"))(llama("logits_cap"))
+    end,
+    ["generate has no setting temprature"] = function()
+      lt.generate(model, { { 1 } }, { max_tokens = 1, temprature = 1 })
+    end,
+    ["complete has no setting stops"] = function()
+      lt.complete(model, lt.tokenizer.load("byte"), {}, { stops = {} })
+    end,
+    ["log_probs has no setting by"] = function()
+      model:log_probs(lt.data.batch({ { 1, 2 } }), { by = "sample" })
+    end,
+    ["cross_entropy has no setting smooth"] = function()
+      lt.cross_entropy(x, ids, { smooth = 0.1 })
+    end,
+    ["linear_cross_entropy has no setting cap"] = function()
+      lt.linear_cross_entropy(x, x, nil, ids, { cap = 1 })
+    end,
+    ["linear has no setting act"] = function()
+      lt.linear(x, x, nil, { act = "relu" })
+    end,
+    ["attention has no setting casual"] = function()
+      lt.attention(x, x, x, { heads = 1, casual = true })
+    end,
+    ["dropout has no setting rows"] = function()
+      lt.dropout(x, { p = 0.5, key = 1, rows = 1 })
+    end,
+    ["pack has no setting sample"] = function()
+      lt.pack({ 1 }, { sample = { 0 } })
+    end,
+    ["a pretrained model has no setting arhc"] = function()
+      lt.pretrained.load(support.fixture("models/gpt2"), { arhc = "" })
+    end,
+    ["pretrained.save has no setting dtpye"] = function()
+      lt.pretrained.save(model, nil, support.temp_folder() .. "/m", { dtpye = "" })
+    end,
   }) do
     it("gets the warning: " .. expected, function()
       assert.equal("warning: " .. expected, notes(fn):sub(1, #expected + 9))

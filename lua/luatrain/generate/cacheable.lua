@@ -18,7 +18,8 @@ local DIFFERS = "its rows meet outside lt.attention, or its attention is not cau
 ---@param model luatrain.LanguageModel
 ---@return integer[][] texts
 local function trial_texts(model)
-  local vocabulary = math.min(model.config.vocab_size or math.huge, core.size((model:_head()), 1))
+  local head = assert(model:_head(), "it has no head")
+  local vocabulary = math.min(model.config.vocab_size or math.huge, core.size(head, 1))
   local texts = {}
   for i, length in ipairs(LENGTHS) do
     texts[i] = {}

@@ -31,7 +31,7 @@ LanguageModel._check_config = require("luatrain.nn.config")
 ---@return Tensor
 function LanguageModel:states(batch)
   local source = batch.source
-  if not source ~= not self.encode then
+  if source and not self.encode or self.encode and not source then
     local format = source
         and "%s has no encoder, but these samples have a source. Train it with gpt2."
       or "%s is an encoder-decoder, but these samples have no source. Train it on pairs, with t5."
@@ -40,6 +40,15 @@ function LanguageModel:states(batch)
   local encoded = source and self:encode(source.tokens, source.sequences)
   local states = self(batch.tokens, batch.sequences, encoded, source and source.sequences)
   return batch.scored and index.embedding(states, batch.scored) or states
+end
+
+---@param model luatrain.LanguageModel
+---@return Tensor weight
+---@return Tensor? bias
+local function head_of(model)
+  local weight, bias = model:_head()
+  if weight then return weight, bias end
+  error(model._class_name .. " needs a method `head`, which gives the weight that makes logits", 0)
 end
 
 ---@param model luatrain.LanguageModel
@@ -52,7 +61,7 @@ end
 ---@param states Tensor
 ---@return Tensor logits [rows, vocabulary]
 function LanguageModel:logits(states)
-  local weight, bias = self:_head()
+  local weight, bias = head_of(self)
   return scope(loss.logits, states, weight, bias, cap_of(self))
 end
 
@@ -66,7 +75,7 @@ local function own_log_probs(model, states, targets)
     return model:logits(rows):to("f32"):log_softmax():gather(2, wanted:unsqueeze(2) + 1):squeeze(2)
   end
   local rows, parts = #states, {}
-  local height = math.max(1, (loss.block_shape(states, (model:_head()))))
+  local height = math.max(1, (loss.block_shape(states, (head_of(model)))))
   for first = 1, math.max(rows, 1), height do
     local count = math.min(height, rows - first + 1)
     parts[#parts + 1] =
@@ -104,7 +113,7 @@ function LanguageModel:log_probs(batch, options)
     error("log_probs: expected a batch, as lt.data.batch makes one", 0)
   end
   return scope(function()
-    local states, weight, bias = self:states(batch), self:_head()
+    local states, weight, bias = self:states(batch), head_of(self)
     local values = self.logits == LanguageModel.logits
         and loss.log_probs(states, weight, bias, batch.targets, cap_of(self))
       or own_log_probs(self, states, batch.targets)
@@ -118,7 +127,7 @@ end
 ---@return Tensor
 function LanguageModel:loss(batch, smoothing)
   return scope(function()
-    local weight, bias = self:_head()
+    local weight, bias = head_of(self)
     local options = { smoothing = smoothing, scale = batch.weight / math.max(batch.count, 1) }
     options.logit_cap = cap_of(self)
     return loss.linear_cross_entropy(self:states(batch), weight, bias, batch.targets, options)

@@ -112,8 +112,8 @@ end
 
 local logsumexp = autograd.op("logsumexp", {
   forward = function(ctx, x, dim)
-    local shift = core.size(x, dim) > 0 and core.reduce("max", x, dim):to("f32")
-    shift = shift and core.map("where", nil, shift:isfinite(), shift, 0) or 0
+    local largest = core.size(x, dim) > 0 and core.reduce("max", x, dim):to("f32")
+    local shift = largest and core.map("where", nil, largest:isfinite(), largest, 0) or 0
     local terms = core.map("sub", core.empty(core.shape(x), "f32", core.device(x)), x, shift)
     local y = core.reduce("sum", core.map("exp", terms, terms), dim):log() + shift
     ctx:save(x, y)

@@ -165,7 +165,7 @@ function Source:model(opt, tokenizer)
     config[key] = value
   end
   for _, name in ipairs(opt.arch and self.family and SHAPE_OPTIONS or {}) do
-    local idle = name == "bias" and opt.bias and config.bias == nil -- a default that it lacks
+    local idle = name == "bias" and opt[name] and config.bias == nil -- a default that it lacks
     if opt[name] ~= nil and not idle then config[name] = opt[name] end
   end
   config.dropout = opt.dropout or config.dropout

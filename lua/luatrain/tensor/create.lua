@@ -19,7 +19,9 @@ end
 ---@param device? string
 ---@return Tensor
 function create.full(shape, value, dtype, device)
-  if type(value) == "userdata" and value:requires_grad() then
+  local info = core.info(value)
+  if info and info.tracked then
+    ---@cast value Tensor
     return value:to(device or value:device()):expand(shape):to(dtype or "f32"):clone()
   end
   return core.map("copy", core.empty(shape, dtype or "f32", device), value)
