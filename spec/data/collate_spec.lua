@@ -60,6 +60,16 @@ describe("a loader without collate", function()
     assert.same({ "a" }, seen)
   end)
 
+  it("lets lt.evaluate take a mean over such samples", function()
+    local model = lt.nn.class("Graded")()
+    function model.loss(_, batch)
+      return lt.tensor(batch.samples[1].grade / batch.step_samples)
+    end
+    local rows =
+      lt.data.list({ { ids = { 1, 2 }, grade = 1 }, { ids = { 1, 2, 3, 4 }, grade = 3 } })
+    assert.equal(2, lt.evaluate(model, rows, { batch_size = 1 }).val_loss)
+  end)
+
   it("refuses a step that scores nothing", function()
     assert.matches("score no token", failure(first_step, { { 1 }, { 2 } }))
     local masked = { ids = { 1, 2 }, unscored = { false, true }, cut = true }

@@ -97,8 +97,8 @@ local function encode_tensor(tensor, path, pieces)
   elseif FLOATS[node.dtype] then
     piece.part = tensor:detach():to("f32"):reshape(core.numel(tensor))
   else
-    local words = core.to_list(tensor:reshape(core.numel(tensor)))
-    for i, number in ipairs(words) do
+    local words = {}
+    for i, number in ipairs(core.to_list(tensor:reshape(core.numel(tensor)))) do
       words[i] = ("%.0f"):format(number)
     end
     node.integers = table.concat(words, " ")

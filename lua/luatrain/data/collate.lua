@@ -20,7 +20,9 @@ local collate = {}
 ---@field parts { path: string, batch: table }[] it and the batches within it, if they score tokens
 
 local DEEPEST = 4
-local SHARES = { "weight", "sample_weight", "step_tokens", "step_samples" }
+
+---The fields that the loader gives a batch.
+collate.SHARES = { "weight", "sample_weight", "step_tokens", "step_samples" }
 
 ---@param value table
 ---@return boolean
@@ -65,11 +67,11 @@ end
 ---@param where luatrain.BatchOptions
 ---@return table
 local function call(fn, rows, where)
-  local ok, made = true, nil
+  local ok, made
   if rows[1] == nil then
     ok, made = pcall(fn, rows, where)
   else
-    made = fn(table.move(rows, 1, #rows, 1, {}), where) -- it may sort its list
+    ok, made = true, fn(table.move(rows, 1, #rows, 1, {}), where) -- it may sort its list
   end
   if not ok then
     local message = "collate must take an empty list too, as a rank may have no sample left: %s"
@@ -77,7 +79,7 @@ local function call(fn, rows, where)
   elseif type(made) ~= "table" then
     error("collate must return a table, such as lt.data.batch makes, not " .. type(made), 0)
   end
-  for _, name in ipairs(SHARES) do
+  for _, name in ipairs(collate.SHARES) do
     local value = rawget(made, name)
     if value ~= nil and not (type(value) == "number" and is_token_batch(made)) then
       error(("collate: the loader sets a batch's `%s`, so give yours another name"):format(name), 0)

@@ -299,7 +299,7 @@ function Optimizer:_names()
   local names, uses = {}, {}
   for _, group in ipairs(self.groups) do
     for _, tensor in ipairs(group.parameters) do
-      local name = core.info(tensor).name
+      local name = core.info(tensor).name --[[@as string]]
       if core.info(tensor).tracked then
         uses[name] = (uses[name] or 0) + 1
         names[tensor] = uses[name] == 1 and name or name .. "#" .. uses[name]

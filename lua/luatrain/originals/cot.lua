@@ -57,7 +57,8 @@ function original.defaults(opt)
     opt.file,
     settings.train_size
   )
-  local values = { file = require("luatrain.cot.generator").cached(task, opt.folder, settings) }
+  local values = {} ---@type table<string, any>
+  values.file = require("luatrain.cot.generator").cached(task, opt.folder, settings)
   for name, value in pairs(SMALL_RUN) do
     if not given[name] then values[name] = value end
   end

@@ -294,9 +294,10 @@ function Run:steps(loader)
     self:_between_steps()
     mark = core.scope_open()
     self.step = self.step + 1
-    local started, tokens = sys.now(), nil
+    local started = sys.now()
     random.set_step(self.step, dist.rank)
     start_probes(monitor.total)
+    local tokens
     batches, tokens = (loader._next or loader.next)(loader)
     monitor:start_step(self.step, started, tokens or 0, loader._had_empty)
     function Optimizer._on_step(scale, own)

@@ -178,7 +178,7 @@ local function probe(model, dataset, needs)
     local rows = #samples.ids(other) - 1 + #(other.source or {})
     sample, needs.sample_rows = sample or other, needs.sample_rows + rows / tries
   end
-  needs.vocabulary, needs.width = unpack(core.shape((model:_head())))
+  needs.vocabulary, needs.width = unpack(core.shape((assert(model:_head()))))
   local short = memory.shortened(sample)
   local rows = math.max(1, #short.ids - 1 + #(short.source or {}))
   for _ = 1, 2 do -- the first pass also brings in the weights

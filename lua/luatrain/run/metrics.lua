@@ -8,7 +8,7 @@ local tensorboard = require("luatrain.run.tensorboard")
 ---@class luatrain.Metrics
 ---@field private path string
 ---@field private events string
----@field private earlier { names: string, line: string }[] what an earlier start logged at the step
+---@field package earlier { names: string, line: string }[] what an earlier start logged at the step
 ---from which this one goes on
 local Metrics = {}
 Metrics.__index = Metrics

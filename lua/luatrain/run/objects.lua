@@ -135,9 +135,7 @@ end
 ---@param name string
 ---@param checkpoint luatrain.Checkpoint
 function Objects:load_one(name, checkpoint)
-  local state, object =
-    checkpoint.state, --[[@as luatrain.CheckpointState]]
-    self.named[name]
+  local state, object = assert(checkpoint.state), self.named[name]
   local store, saved = checkpoints.store(checkpoint.path, state, name), state.objects[name]
   if saved.origin then
     local source = is_module(object) and object._source
@@ -218,16 +216,15 @@ end
 function Objects:to_save()
   local savers = {}
   for _, name in ipairs(sorted_names(self.savers)) do
-    local was = self.untouched[name]
-    if was and dist.sum(versions_of(self.named[name]) == was.versions and 0 or 1) > 0 then
-      self.untouched[name], was = nil, nil
-    end
-    savers[name] = not was and self.savers[name]
-      or {
+    local was, saver = self.untouched[name], self.savers[name]
+    if was and dist.sum(versions_of(self.named[name]) == was.versions and 0 or 1) == 0 then
+      saver = {
         state = function()
           return { origin = was.origin }
         end,
       }
+    end
+    savers[name] = saver
   end
   return savers
 end

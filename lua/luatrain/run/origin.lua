@@ -47,9 +47,11 @@ end
 ---@param what string
 function origin.check_same(saved, present, what)
   if present and present.checksum == saved.checksum then return end
-  local problem = not present and "the recipe no longer loads"
-    or present.where == saved.where and "has changed since"
-    or ("is not the model that %s holds"):format(present.where)
+  local problem = "the recipe no longer loads"
+  if present then
+    problem = present.where == saved.where and "has changed since"
+      or ("is not the model that %s holds"):format(present.where)
+  end
   origin.refuse(what, tostring(saved.where), problem)
 end
 

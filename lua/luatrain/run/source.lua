@@ -38,7 +38,7 @@ function Source:find_original()
     return self.original
   end
   local ok, found = pcall(open, record and fs.kind(record.where) and record.where or self.name)
-  local checksum = found
+  local checksum = found ---@type any
   if ok and record then
     ok, checksum = pcall(origin.checksum, found)
   end

@@ -16,18 +16,17 @@ local check = require("luatrain.util.settings").checker("evaluate", "batch_size 
 local function watch_shares(made)
   local count, parts = nil, made.parts
   for _, part in ipairs(parts) do
-    local batch, meta = part.batch, getmetatable(part.batch)
-    local hidden = { weight = batch.weight, step_tokens = batch.step_tokens }
-    hidden.sample_weight, hidden.step_samples = batch.sample_weight, batch.step_samples
-    for name in pairs(not meta and hidden or {}) do
-      batch[name] = nil
+    local batch, meta, hidden = part.batch, getmetatable(part.batch), {}
+    for _, name in ipairs((not meta or meta.unread) and collate.SHARES or {}) do
+      hidden[name], batch[name] = batch[name], nil
     end
     ---@param name string
     local function share(_, name)
-      if hidden[name] then count = count or name:find("sample") and made.size or batch.count end
+      if not hidden[name] then return meta and meta.__index(batch, name) end
+      count = count or name:find("sample") and made.size or batch.count
       return hidden[name]
     end
-    if not meta then setmetatable(batch, { __index = share }) end
+    if next(hidden) then setmetatable(batch, { __index = share, unread = meta and meta.unread }) end
   end
   return function()
     return count or made.batch.count or made.size
