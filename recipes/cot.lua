@@ -88,7 +88,7 @@ local schedule = lt.schedule(opt, steps, loader.steps_per_epoch)
 run:resume({ model = model, optimizer = optimizer, loader = loader })
 
 for step, batches in run:steps(loader) do
-  local loss, lr = 0, schedule(step)
+  local loss, lr = 0, schedule(step) ---@type number|Tensor, number
   for i, batch in ipairs(batches) do
     local part = model:loss(batch, opt.label_smoothing)
     part:backward({ sync = i == #batches })

@@ -114,7 +114,7 @@ end
 if source and run.step == 0 and steps > 0 then evaluate(opt.eval_samples) end
 
 for step, batches in run:steps(loader) do
-  local loss, lr = 0, schedule(step)
+  local loss, lr = 0, schedule(step) ---@type number|Tensor, number
   for i, batch in ipairs(batches) do
     local part = model:loss(batch, opt.label_smoothing) -- its share of the step's mean
     part:backward({ sync = i == #batches })

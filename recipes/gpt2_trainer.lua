@@ -104,7 +104,7 @@ for step, batches in run:steps(loader) do
     log("[GPU%d] Epoch %d | Batchsize: %d | Steps: %d", rank, epoch, opt.batch_size, count)
   end
 
-  local loss, lr = 0, schedule(step)
+  local loss, lr = 0, schedule(step) ---@type number|Tensor, number
   for i, batch in ipairs(batches) do -- an epoch's last step has fewer, and still takes their mean
     local part = model:loss(batch, opt.label_smoothing)
     part:backward({ sync = i == #batches })
@@ -129,7 +129,8 @@ for step, batches in run:steps(loader) do
   end
   if step == steps or (closes and opt.save_every > 0 and loader.epoch % opt.save_every == 0) then
     run:save()
-    log("Epoch %d | Training snapshot saved at %s", epoch, run:path("checkpoints/step-" .. step))
+    local name = (opt.save_only_model and "checkpoints/model-step-" or "checkpoints/step-") .. step
+    log("Epoch %d | Training snapshot saved at %s", epoch, run:path(name))
   end
 end
 

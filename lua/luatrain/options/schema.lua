@@ -29,7 +29,7 @@ function Schema:add(group)
       self.spellings[name] = Option.new(name, title --[[@as string]])
       table.insert(self.list, self.spellings[name])
     end
-    self.spellings[name]:amend(group[name], group[1] and tostring(title))
+    self.spellings[name]:amend(group[name], group[1] and tostring(title) or nil)
   end
 end
 
