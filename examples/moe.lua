@@ -48,6 +48,7 @@ function MoE:loss(batch, smoothing)
   local states, imbalance = self(batch.tokens, batch.sequences)
   if batch.scored then states = lt.embedding(states, batch.scored) end
   local options = { smoothing = smoothing, scale = batch.weight / math.max(batch.count, 1) }
+  options.logit_cap = self.config.logit_cap
   local loss = lt.linear_cross_entropy(states, self:head(), nil, batch.targets, options)
   return self.training and loss + imbalance * (BALANCE * batch.weight) or loss
 end

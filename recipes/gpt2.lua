@@ -26,6 +26,7 @@ local opt = lt.options(lt.data.options, lt.optim.options, lt.Run.options, {
     min = 1,
     fixed = true,
   },
+  logit_cap = { nil, "bounds the logits, by a tanh", type = "number", above = 0, fixed = true },
   kv_heads = { nil, "key heads; --heads by default", type = "integer", min = 1, fixed = true },
 }, {
   "Run",
@@ -86,6 +87,7 @@ local function new_model()
     rotary_base = opt.rotary_base,
     window = opt.window,
     kv_heads = opt.kv_heads,
+    logit_cap = opt.logit_cap,
   })
 end
 

@@ -83,6 +83,14 @@ describe("a table of settings", function()
     end)
   end
 
+  it("is not the list of names that comes with a model's parameters", function()
+    local function make_optimizers()
+      lt.optim.AdamW(lt.nn.Linear(1, 1):parameters())
+      lt.optim.new(lt.nn.Linear(1, 1):parameters())
+    end
+    assert.equal("", warnings_of(make_optimizers))
+  end)
+
   it("may be a model's config, of which a layer reads a part", function()
     assert.equal("", warnings_of(tensors.gpt2))
   end)
@@ -102,5 +110,19 @@ describe("an adapted layer", function()
     local change = x:matmul(layer.lora_a:transpose()):sum(2, true) * 0.5 * 3
     layer.activation = "relu"
     assert.tensors_close((x:matmul(weight) + layer.bias + change):relu(), layer(x), 1e-6)
+  end)
+end)
+
+describe("a collective", function()
+  it("warns if it is given a tensor whose gradient is still to come", function()
+    local function reduce(finished)
+      return warnings_of(function()
+        local loss = lt.ones(2):requires_grad_():sum()
+        if finished then loss:backward() end
+        lt.dist.all_reduce(loss)
+      end)
+    end
+    assert.equal("", reduce(true))
+    assert.matches("all_reduce has no gradient", reduce(false))
   end)
 end)

@@ -1,6 +1,9 @@
 ---A set of ranks, and the collectives among them. Its functions are called with a dot.
+local autograd = require("luatrain.autograd")
+local core = require("luatrain._core")
 local errors = require("luatrain.util.errors")
 local guard = require("luatrain.dist.guard")
+local log = require("luatrain.util.log")
 local native = require("luatrain._dist")
 local values = require("luatrain.dist.values")
 
@@ -58,6 +61,13 @@ local function new_group(members, rank)
   for _, name in ipairs(COLLECTIVES) do
     local function start(tensor, ...)
       if tensor == group then error(("call %s with a dot, not a colon"):format(name), 2) end
+      local info = core.info(tensor)
+      if info and info.node and not info.node._done and autograd.is_recording() then
+        log.once(
+          "warning: %s has no gradient, so backward() will ignore it. Give it a :detach():clone().",
+          name
+        )
+      end
       if guard.before and #members > 1 then guard.before() end
       if guard.check then guard.check(members, name, tensor, ...) end
       native.poll() -- frees what handles that were dropped still pin

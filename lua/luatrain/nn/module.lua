@@ -1,11 +1,12 @@
 ---A module is a plain table of parameters, other modules and lists of them, with a `forward`.
 local autograd = require("luatrain.autograd")
+local clashes = require("luatrain.nn.clashes")
 local core = require("luatrain._core")
 local errors = require("luatrain.util.errors")
-local log = require("luatrain.util.log")
 local parameter = require("luatrain.nn.parameter")
 local protect = require("luatrain.util.protect")
 local settings = require("luatrain.util.settings")
+local tree = require("luatrain.nn.tree")
 
 ---Fields that start with an underscore are not searched for parameters.
 ---@class luatrain.Module
@@ -24,56 +25,12 @@ local settings = require("luatrain.util.settings")
 local Module = { training = true, _class_name = "Module", _path = "" }
 Module.__index = Module
 
----@param value any
----@return boolean
-local function is_module(value)
-  return type(value) == "table" and value._class_name ~= nil and not rawget(value, "__index")
-end
-
----@param container table
----@return (string|integer)[] keys list items first, then names in order
-local function keys_of(container)
-  local keys, names = {}, {}
-  for i = 1, #container do
-    keys[i] = i
-  end
-  for key in pairs(container) do
-    if type(key) == "string" and key:sub(1, 1) ~= "_" then names[#names + 1] = key end
-  end
-  table.sort(names)
-  for _, name in ipairs(names) do
-    keys[#keys + 1] = name
-  end
-  return keys
-end
-
----@alias luatrain.Visitor fun(value: any, path: string, listed: boolean): boolean?
-
----@param container table
----@param prefix string
----@param visit luatrain.Visitor
----@param seen table
-local function walk(container, prefix, visit, seen)
-  for _, key in ipairs(keys_of(container)) do
-    local value = container[key]
-    local is_plain = type(value) == "table" and not getmetatable(value)
-    if (is_plain or is_module(value) or parameter.is(value)) and not seen[value] then
-      seen[value] = true
-      -- Items are named from 0, as in the files of published models.
-      local path = prefix .. (type(key) == "number" and key - 1 or key)
-      local skips = not is_plain and visit(value, path, type(key) == "number")
-      if type(value) == "table" and not skips then walk(value, path .. ".", visit, seen) end
-    end
-  end
-  if is_module(container) and getmetatable(container)._wraps then
-    walk(container._base, prefix, visit, seen)
-  end
-end
+local is_module = tree.is_module
 
 ---Visits each module and parameter inside, once. A visitor that returns true skips the inside.
 ---@param visit luatrain.Visitor
 function Module:_walk(visit)
-  walk(self, "", visit, { [self] = true })
+  tree.walk(self, "", visit, { [self] = true })
 end
 
 ---Names all that is inside by its path from here.
@@ -217,41 +174,9 @@ function Module:hook(hooks)
 end
 
 ---@param module luatrain.Module
----@param name any
----@return boolean whether the library or the class would call this as a method
-local function is_method(module, name)
-  return type(getmetatable(module)[name]) == "function"
-    or (name == "head" or name == "encode") and getmetatable(module).logits ~= nil
-end
-
----@param module luatrain.Module
----@param owner table its first argument
-local function refuse_method_call(module, owner)
-  for name, value in pairs(is_module(owner) and owner or {}) do
-    if rawequal(value, module) and is_method(owner, name) then
-      local format =
-        "%s's field `%s` is a %s, which hides the method of that name. Rename the field."
-      error(format:format(owner._class_name, name, module._class_name), 0)
-    end
-  end
-end
-
----Warns of a field that hides a method which the library calls on a model.
-function Module:_check_field_names()
-  for _, name in ipairs(keys_of(self)) do
-    local value = self[name]
-    local is_head = name == "head" and is_module(value) and Module._head(self)
-    if is_method(self, name) and type(value) ~= "function" and not is_head then
-      local format = "warning: %s's field `%s` hides the method of that name. Rename the field."
-      log.once(format, self._class_name, name)
-    end
-  end
-end
-
----@param module luatrain.Module
 ---@return any ...
 local function call(module, ...)
-  if type((...)) == "table" then refuse_method_call(module, ...) end
+  if type((...)) == "table" then clashes.refuse_call(module, ...) end
   local forward = module._around or module.forward
   if not forward then error(module._class_name .. " has no forward method", 0) end
   if module._hooks or autograd.observer then
@@ -293,7 +218,7 @@ local function construct(class, ...)
   if self.init then parameter.building(self.init, self, ...) end
   core.scope_keep(mark) -- tensors that are fields must last
   self:_name_parts()
-  if roots[self] then Module._check_field_names(self) end
+  if roots[self] then clashes.warn(self) end
   return self
 end
 

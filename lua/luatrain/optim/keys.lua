@@ -25,6 +25,7 @@ local function check_keys(groups, settings)
     checker("a parameter group of " .. name, own)(group)
     words = add_keys(name, all)
   end
+  if type(settings[1]) == "string" then return end -- the names, from new(model:parameters())
   local check = checker("the optimizer", words)
   check(settings)
   check((getmetatable(settings) or {}).given) -- lt.optim.AdamW and its like wrap them
