@@ -56,7 +56,7 @@ describe("the manual", function()
       for target in text:gmatch("%]%(([%w/.]+)[#)]") do
         assert.truthy(fs.kind(fs.join(fs.split(path), target)), target)
       end
-      for script in text:gmatch("scripts/[%l/_-]+%.?%l*") do
+      for script in text:gmatch("scripts/[%l%d/_-]+%.?%l*") do
         assert.truthy(fs.kind(fs.join(host.root, (script:gsub("%.$", "")))), script)
       end
       for recipe, rest in text:gmatch("luatrain (%l[%w_]+) (%-%-[^\n`|]*)") do
