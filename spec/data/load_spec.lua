@@ -87,6 +87,8 @@ describe("loading data", function()
   it("warns of a setting that it does not have", function()
     load({ d = "abcde" }, "--data @d", { tokeniser = false })
     assert.stub(log.note).was.called_with("%s", match.matches("Did you mean tokenizer"))
+    lt.data.load({ data = support.temp_folder({ d = "abcde" }), seq_len = 4, encodnig = "utf-8" })
+    assert.stub(log.note).was.called_with("%s", match.matches("Did you mean encoding"))
   end)
 
   it("tokenizes again when the same bytes are read another way", function()

@@ -149,7 +149,7 @@ describe("a file", function()
   for encoding, text in pairs({
     ["WINDOWS-1250"] = "Dzień dobry, proszę pana. Właśnie wróciłem z pracy i jestem bardzo zmęczony.\n",
     ["WINDOWS-1251"] = "Добрый день. Я только что вернулся с работы и очень устал.\n",
-    ["WINDOWS-1254"] = "Bugün hava çok güzel, değil mi? Yarın sabah erkenden İstanbul’a gideceğiz ve akşam döneceğiz.\n",
+    ["WINDOWS-1254"] = "Bugün hava çok güzel, değil mi? Yarın sabah erkenden İstanbul’a gideceğiz.\n",
     SHIFT_JIS = "今日はいい天気ですね。散歩に行きましょう。\n",
   }) do
     it("in " .. encoding .. " is read as that, with a note unless --encoding names it", function()

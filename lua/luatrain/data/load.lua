@@ -25,6 +25,12 @@ local settings = require("luatrain.util.settings")
 ---@field controls? string[]
 ---@field was_released? function
 
+local check_opt = settings.checker(
+  "lt.data.load",
+  "data val_data val_fraction target_data val_target_data data_form encoding data_header "
+    .. "data_separator text_field source_field target_field control_field prefix tokenizer "
+    .. "vocab_size seq_len separate_documents batch_size grad_accum shuffle"
+)
 local check_how = settings.checker("lt.data.load", "tokenizer model translates most_tokens shrinks")
 
 local NOUNS = { lines = "line", pairs = "pair", messages = "conversation" }
@@ -240,6 +246,7 @@ end
 ---@return luatrain.Dataset? val nil if nothing is held out
 ---@return luatrain.Tokenizer? tokenizer nil for token files that came without one
 local function load(opt, how)
+  check_opt(opt)
   check_how(how)
   if not opt.data then errors.user("give the data with --data") end
   local main = input.open(opt.data, "--data", opt, opt.target_data)
