@@ -51,9 +51,10 @@ cuda_rpath = ':'.join(cuda_folders)
 
 cuda_flags = [
   '-std=c++17', '-O3', '-I' + meson.project_source_root(), '-Xcompiler', '-fPIC,-fvisibility=hidden',
-  '-Xptxas', '-warn-spills,-warn-lmem-usage' + (get_option('werror') ? ',-Werror' : ''),
   prefix_includes,
 ]
+# For our own kernels. Some versions of CUB have one that spills.
+no_spills = ['-Xptxas', '-warn-spills,-warn-lmem-usage' + (get_option('werror') ? ',-Werror' : '')]
 chosen = get_option('gpu_architectures')
 architectures = []
 foreach number : chosen.length() > 0 ? chosen : ['80', '90', '100', '120']
@@ -89,11 +90,12 @@ cuda_links = {}
 foreach name, parts : modules
   objects = []
   foreach source : parts[0]
+    checks = fs.name(source) == 'cub.cu' ? [] : no_spills
     objects += custom_target(
       input: source,
       output: '@BASENAME@.o',
       depfile: '@BASENAME@.d',
-      command: [nvcc, cuda_flags, header_flags, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
+      command: [nvcc, cuda_flags, checks, header_flags, '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'],
     )
   endforeach
   cuda_links += {name: [objects, parts[1]]}

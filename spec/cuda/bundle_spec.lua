@@ -91,7 +91,9 @@ describe("a bundle", function()
         from_host[line:match("([%a+_]+)[^/]*$")] = true
       end
     end
-    from_host.libresolv = nil -- curl's, on some systems
+    for _, name in ipairs({ "libresolv", "libdl", "libpthread", "librt" }) do
+      from_host[name] = nil -- parts of the C library that only some builds load
+    end
     assert.same(
       { ld = true, libc = true, libm = true, libgcc_s = true, ["libstdc++"] = true },
       from_host
