@@ -91,7 +91,7 @@ local function beam_search(model, prompts, options, stops)
     if decoder.cache and longest > 0 then decoder.cache:reorder(parents, longest) end
     core.scope_close(mark)
   end
-  decoder:release()
+  decoder:finish()
   local results = {}
   for i, search in ipairs(searches) do
     results[i] = search.finished[1] and search.finished[1].ids or {}

@@ -81,7 +81,7 @@ end
 ---@return boolean
 local function cacheable(model)
   if model.cacheable ~= nil then return model.cacheable end
-  local group = model._layout and model._layout.shard == "all" and model._layout.group
+  local group = Decoder.sharded_over(model)
   if model._cacheable == false then return false end
   if not group and model._cacheable == weights_stamp(model) then return true end
   local problem = try(model)

@@ -8,6 +8,7 @@ local index = require("luatrain.ops.index")
 ---@field texts integer[][] each sequence's ids so far
 ---@field cache? luatrain.Cache
 ---@field private model luatrain.LanguageModel
+---@field private group? luatrain.Group the ranks that must run each pass together
 ---@field private first integer[] where in its text each sequence's context starts, from 0
 ---@field private past integer[] how much of that is in the cache
 ---@field private encoded? Tensor
@@ -33,12 +34,22 @@ local function join(lists)
 end
 
 ---@param model luatrain.LanguageModel
+---@return luatrain.Group? group the ranks over which its weights are fully sharded
+function Decoder.sharded_over(model)
+  for _, tensor in ipairs((model:parameters())) do
+    local unit = core.info(tensor).unit
+    if unit and unit.layout.shard == "all" then return unit.layout.group end
+  end
+end
+
+---@param model luatrain.LanguageModel
 ---@param prompts integer[][] for an encoder-decoder, the sources
 ---@param max_tokens integer
 ---@param cached boolean
 ---@return luatrain.Decoder
 function Decoder.new(model, prompts, max_tokens, cached)
   local self = setmetatable({ model = model, texts = {}, first = {}, past = {} }, Decoder)
+  self.group = Decoder.sharded_over(model)
   local longest = 0
   for i, prompt in ipairs(prompts) do
     self.texts[i], self.first[i], self.past[i] = { model.encode and model.config.start_token }, 0, 0
@@ -57,6 +68,14 @@ function Decoder.new(model, prompts, max_tokens, cached)
       Cache.new(#prompts, math.min(longest + max_tokens, model.config.max_length or math.huge))
   end
   return self
+end
+
+---@private
+---@param own boolean whether this rank has work for a pass
+---@return boolean whether any rank that it runs with has
+function Decoder:any(own)
+  if not self.group then return own end
+  return self.group.sum(own and 1 or 0) > 0
 end
 
 ---@private
@@ -103,20 +122,28 @@ function Decoder:read_ahead(lists)
         lists[i] = table.move(ids, PROMPT_PIECE + 1, #ids, 1, {})
       end
     end
-    if not any then return end
+    if not self:any(any) then return end
     local mark = core.scope_open()
     self:pass(pieces)
     core.scope_close(mark)
   end
 end
 
----@param active integer[] the sequences that go on, in order
----@return Tensor logits f32, a row for each
-function Decoder:logits(active)
-  local lists, last_rows, rows = {}, {}, 0
+---@private
+---@return integer[][] lists one for each sequence
+function Decoder:empty_lists()
+  local lists = {}
   for i = 1, #self.texts do
     lists[i] = {}
   end
+  return lists
+end
+
+---@param active integer[] the sequences that go on, in order
+---@return Tensor logits f32, a row for each
+function Decoder:logits(active)
+  self:any(true) -- ranks that have ended wait in `finish`
+  local lists, last_rows, rows = self:empty_lists(), {}, 0
   for _, i in ipairs(active) do
     lists[i] = self:unseen(i)
   end
@@ -128,6 +155,17 @@ function Decoder:logits(active)
   local states = self:pass(lists)
   if rows > #active then states = index.embedding(states, core.from_list(last_rows, "i32")) end
   return self.model:logits(states)
+end
+
+---Runs empty passes for as long as another rank needs this one's share of the weights.
+function Decoder:finish()
+  while self:any(false) do
+    local mark, lists = core.scope_open(), self:empty_lists()
+    self:read_ahead(lists)
+    self.model:logits(self:pass(lists))
+    core.scope_close(mark)
+  end
+  self:release()
 end
 
 function Decoder:release()

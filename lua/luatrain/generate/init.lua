@@ -88,7 +88,7 @@ local function extend(model, prompts, options, stops)
     active = going_on
     core.scope_close(mark)
   end
-  decoder:release()
+  decoder:finish()
   return outputs
 end
 
@@ -98,7 +98,7 @@ local check_options = settings.checker(
 )
 
 ---Past the model's context, the oldest quarter of it is dropped. With a sharded model, every rank
----must call this with the same prompts.
+---must call this, each with any prompts or none.
 ---@param model luatrain.LanguageModel
 ---@param prompts integer[][] lists of token ids
 ---@param options? luatrain.GenerateOptions

@@ -1,4 +1,5 @@
 ---Generates for many prompts, with the work shared among the ranks.
+local Decoder = require("luatrain.generate.decoder")
 local dist = require("luatrain.dist")
 local generate = require("luatrain.generate")
 
@@ -10,7 +11,7 @@ local generate = require("luatrain.generate")
 ---@param batch_size integer
 ---@return integer[][] outputs all of them, on every rank
 local function generate_shared(model, count, prompt_at, options, batch_size)
-  local in_step = model._layout and model._layout.shard == "all" -- no rank can run it alone
+  local in_step = Decoder.sharded_over(model) -- no rank can run it alone
   local first = in_step and 1 or math.floor(count * dist.rank / dist.size) + 1
   local last = in_step and count or math.floor(count * (dist.rank + 1) / dist.size)
   local own, all = {}, {}
