@@ -48,7 +48,8 @@ describe("a step, however it is split", function()
 
   it("trains a second module as on one rank, and refuses one that was never laid out", function()
     assert.equal(
-      "recompute\nshard_optimizer\nfsdp\nused by one rank\nnever laid out\nper rank\n",
+      "recompute\nshard_optimizer\nfsdp\ntwo optimizers\nused by one rank\nnever laid out\n"
+        .. "per rank\n",
       training.run(nil, { host.root .. "/spec/dist/two_modules.lua" }, { ranks = 2 }).stdout
     )
   end)

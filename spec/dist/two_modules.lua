@@ -51,6 +51,27 @@ for _, mode in ipairs({ "recompute", "shard_optimizer", "fsdp" }) do
   say(mode)
 end
 
+-- Two optimizers share one model. A zero_grad after a step leaves the other's gradient, which is 6,
+-- and one amid the passes leaves a's first 9, but not b's first 6.
+for _, mode in ipairs({ "recompute", "shard_optimizer", "fsdp" }) do
+  for _, amid in ipairs({ false, true }) do
+    local body = lt.dist.parallel(Stack(2, 3), { [mode] = true })
+    local first = lt.optim.SGD(body.blocks[1]:parameters(), { lr = 1 })
+    local second = lt.optim.SGD(body.blocks[2]:parameters(), { lr = 1 })
+    body(lt.tensor({ lt.dist.rank + 1 })):backward({ sync = true })
+    if amid then
+      second:zero_grad()
+      body(lt.tensor({ lt.dist.rank + 1 })):backward({ sync = true })
+    end
+    first:step()
+    first:zero_grad()
+    second:step()
+    second:zero_grad()
+    assert(values_of(body) == (amid and "-16 -3" or "-7 -3"), values_of(body))
+  end
+end
+say("two optimizers")
+
 -- Only rank 1, whose input is 2, uses the head: da = 3 + 30, db = 2 + 20 and dc = 12.
 require("luatrain.parallel.layout").any_spread = false
 local body, head = lt.dist.parallel(Stack(2, 3)), lt.dist.parallel(Scale(5))

@@ -105,7 +105,7 @@ local function lay_out(groups)
   for _, tensor in ipairs(trained) do
     local layout = core.info(tensor).unit.layout
     if not seen[layout] then layouts[#layouts + 1] = layout end
-    seen[layout] = true
+    seen[layout], layout.optimized[tensor] = true, true
   end
   return group_of, layouts
 end
@@ -285,10 +285,11 @@ function Optimizer:step(lr)
   core.scope_close(mark)
 end
 
----Throws the gradients away. `step` does so too, so a training loop need not call this.
+---Throws its parameters' gradients away. `step` does so too, so a training loop need not call this.
 function Optimizer:zero_grad()
+  local own = self:_names()
   for _, layout in ipairs(self.layouts) do
-    layout:renew()
+    layout:discard(own)
   end
   self.scale = nil
 end

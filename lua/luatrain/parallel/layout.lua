@@ -14,6 +14,8 @@ local core = require("luatrain._core")
 ---@field sent luatrain.Transfer[] for the first so many buckets
 ---@field finished boolean whether the gradients are summed
 ---@field spent boolean whether an optimizer has used them
+---@field optimized table<Tensor, true> the parameters that have an optimizer
+---@field private discarded table<Tensor, true> the parameters given to `discard` since the last pass
 ---@field non_finite Tensor 0, or NaN if one of this step's losses was not finite
 local Layout = { new_unit = Unit.new }
 Layout.__index = Layout
@@ -27,6 +29,7 @@ local made = 0
 function Layout.new(group, shard, class)
   made = made + 1
   local self = { order = made, group = group, shard = shard, units = {}, buckets = {}, sent = {} }
+  self.optimized, self.discarded = {}, {}
   self.non_finite = core.keep(core.map("copy", core.empty({}, "f32"), 0))
   return setmetatable(self, class or Layout)
 end
@@ -107,6 +110,7 @@ end
 
 ---@param loss Tensor?
 function Layout:end_backward(loss)
+  self.discarded = {}
   if not loss then return end
   core.map("add", self.non_finite, self.non_finite, core.map("mul", nil, core.reshape(loss, {}), 0))
 end
@@ -158,6 +162,25 @@ function Layout:renew()
   end
   core.map("copy", self.non_finite, 0)
   self.sent, self.finished, self.spent = {}, false, false
+end
+
+---Throws away some parameters' gradients, and leaves the rest for another optimizer.
+---@param chosen table<Tensor, any>
+function Layout:discard(chosen)
+  local all = true
+  for tensor in pairs(self.optimized) do
+    if chosen[tensor] then self.discarded[tensor] = true end
+    all = all and self.discarded[tensor]
+  end
+  if all then return self:renew() end
+  for _, transfer in ipairs(self.sent) do
+    transfer:wait()
+  end
+  for _, unit in ipairs(self.buckets) do
+    for _, tensor in ipairs(unit.parameters) do
+      if chosen[tensor] then unit:zero_grad_of(tensor) end
+    end
+  end
 end
 
 return Layout

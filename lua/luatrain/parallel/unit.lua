@@ -222,6 +222,15 @@ function Unit:zero_grads(first, stop)
   core.release(core.map("copy", core.narrow(self.grads, 1, first + 1, stop - first), 0))
 end
 
+---@param tensor Tensor one of its parameters
+function Unit:zero_grad_of(tensor)
+  if not core.is_lazy(self.grads) then core.map("copy", core.info(tensor).grad, 0) end
+  local start, length = Unit.overlap(tensor, self.first, self.own)
+  if self.has_own_grads and length > 0 then
+    core.release(core.map("copy", core.narrow(self.own_grads, 1, start + 1, length), 0))
+  end
+end
+
 function Unit:open_grads()
   if not core.is_lazy(self.grads) then return end
   core.refill(self.grads)
