@@ -94,6 +94,20 @@ describe("LoRA", function()
     assert.tensors_close(whole.h[2].mlp.c_fc.weight, split.h[2].mlp.c_fc.weight, 1e-4)
   end)
 
+  it("trains a classifier's head, and not one that predicts tokens", function()
+    local function head_changes(outputs)
+      local model = lt.pretrained.load(support.fixture("models/gpt2"))
+      model.head = lt.nn.Linear(model.config.d_model, outputs or model.config.vocab_size)
+      local optimizer = lt.optim.SGD((lt.dist.parallel(model, { lora = 2 }):parameters()))
+      local before = model.head.weight:detach():clone()
+      model:loss(lt.data.batch({ { 1, 2, 0 } })):backward()
+      optimizer:step(0.1)
+      return model.head.weight:ne(before):max():item() > 0
+    end
+    assert.is_true(head_changes(3))
+    assert.is_false(head_changes(nil))
+  end)
+
   it("needs a model, and targets that match", function()
     training.says(
       "give --model",

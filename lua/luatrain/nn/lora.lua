@@ -100,7 +100,17 @@ function lora.adapt(model, settings)
   model:_name_parts()
 end
 
----Adapts a model, unless it came adapted from a checkpoint, and freezes all but its adapters.
+---A module named `head` that gives no logits of tokens, such as a classifier's, starts untrained.
+---@param model luatrain.Module
+---@return Tensor[] parameters
+local function task_head(model)
+  local weight = type(model.head) == "table" and model:_head()
+  local is_new = weight and core.size(weight, 1) ~= (model.config and model.config.vocab_size)
+  return is_new and model.head:parameters() or {}
+end
+
+---Adapts a model, unless it came adapted from a checkpoint, and freezes all but its adapters and
+---a task's head.
 ---@param model luatrain.Module
 ---@param opt { lora: integer, lora_alpha: number?, lora_targets: string? }
 function lora.prepare(model, opt)
@@ -121,6 +131,9 @@ function lora.prepare(model, opt)
   local tensors, names = model:parameters()
   for i, tensor in ipairs(tensors) do
     core.info(tensor).tracked = lora.is_adapter(names[i])
+  end
+  for _, tensor in ipairs(task_head(model)) do
+    core.info(tensor).tracked = true
   end
 end
 
