@@ -107,12 +107,14 @@ describe("run:source", function()
   local RECIPE = [[
     local lt = require("luatrain")
     local opt = lt.options(lt.Run.options, {
-      wraps = false, compares = false, max_steps = 2, output_dir = "run", model = "base", dtype = "f32",
+      wraps = false, compares = false, scores = false, grows = false,
+      max_steps = 2, output_dir = "run", model = "base", dtype = "f32",
     })
     local run, probe = lt.Run(opt), lt.data.batch({ { 1, 2, 3 } })
     local before = opt.compares and run:source():model():eval()
     local body = run:source():model():eval()
-    local model = body
+    local model, score = body, opt.scores and body:loss(probe):item()
+    if opt.grows then body.value = lt.nn.Linear(body.config.d_model, 1) end
     if opt.wraps then
       local Classifier = lt.nn.class("Classifier")
       function Classifier:init()
@@ -128,11 +130,14 @@ describe("run:source", function()
       optimizer:step(0.1)
     end
     local original = before or run:source():model():eval()
-    print(("%.5f %.5f"):format(body:loss(probe):item(), original:loss(probe):item()))]]
+    print(("%.5f %.5f"):format(body:loss(probe):item(), score or original:loss(probe):item()))]]
 
   for first, second in pairs({
     [""] = "",
     ["--wraps"] = "",
+    ["--scores"] = "",
+    ["--grows"] = "",
+    ["--grows --lora 2"] = "",
     ["--no-compares"] = "--compares",
     ["--no-compares --lora 2"] = "--compares",
   }) do
@@ -145,6 +150,15 @@ describe("run:source", function()
       assert.equal(expected, training.run(folder, "mine.lua " .. second).stdout)
     end)
   end
+
+  it("warns if weights that the recipe uses before run:resume are not the original's", function()
+    local folder = new_folder()
+    fs.write(folder .. "/mine.lua", RECIPE)
+    training.run(folder, "mine.lua --scores --stop_after 1")
+    change_weights(folder .. "/base")
+    local result = training.run(folder, "mine.lua", { status = 2 }) -- at its last `source:model`
+    training.says("used before run:resume were the checkpoint's", result)
+  end)
 end)
 
 describe("run:resume", function()

@@ -1,10 +1,20 @@
 ---The model of --model, as a run hands it out. Whatever is built from it is the original, unless
 ---the checkpoint then gives it weights. A run that only trains it needs no more than its checkpoint.
 local core = require("luatrain._core")
+local dist = require("luatrain.dist")
 local errors = require("luatrain.util.errors")
 local fs = require("luatrain.io.fs")
+local log = require("luatrain.util.log")
+local lora = require("luatrain.nn.lora")
 local origin = require("luatrain.run.origin")
 local parameter = require("luatrain.nn.parameter")
+
+---A model as it was when the source built it.
+---@class luatrain.Built
+---@field model luatrain.Module
+---@field arguments any[]
+---@field structure string
+---@field sources table<Tensor, luatrain.Source> a parameter loses its source when it is first used
 
 ---@class luatrain.RunSource
 ---@field record? { where: string, checksum: string, alone: boolean? } of the original, if the run
@@ -14,12 +24,49 @@ local parameter = require("luatrain.nn.parameter")
 ---@field private handed? luatrain.Pretrained the original, or the checkpoint in its place
 ---@field private original? luatrain.Pretrained
 ---@field private problem? string why there is no original
----@field private built { model: luatrain.Module, arguments: any[] }[]
+---@field private built luatrain.Built[]
 ---@field private resumed? boolean
 local Source = {}
 Source.__index = Source
 
 local WHAT = "original model"
+
+---@param model any
+---@return string structure which differs if a stored copy of the model would not load as before
+local function structure_of(model)
+  local parts = { require("luatrain.pretrained.stock").identify(model) or "custom" }
+  local tensors, names = model:parameters()
+  for i, name in ipairs(names) do
+    local part = name .. " " .. table.concat(core.shape(tensors[i]), " ")
+    parts[#parts + 1] = not lora.is_adapter(name) and part or nil
+  end
+  return table.concat(parts, "\n")
+end
+
+---@param model luatrain.Module
+---@param arguments any[]
+---@return luatrain.Built
+local function note_built(model, arguments)
+  local sources = {}
+  for _, tensor in ipairs((model:parameters())) do
+    sources[tensor] = core.info(tensor).source
+  end
+  return { model = model, arguments = arguments, structure = structure_of(model), sources = sources }
+end
+
+---Whether the recipe has used the weights already, as to score its data with them. Every rank
+---calls it.
+---@private
+---@return boolean
+function Source:was_used()
+  local used = 0
+  for _, built in ipairs(self.built) do
+    for tensor, source in pairs(built.sources) do
+      if core.info(tensor).source ~= source then used = 1 end
+    end
+  end
+  return dist.sum(used) > 0
+end
 
 ---@param checkpoint? luatrain.Checkpoint
 ---@return luatrain.RunSource
@@ -69,7 +116,7 @@ function Source:open(name)
   rawset(source, "model", function(_, ...)
     local from = self.resumed and self:need_original() or source
     local model = build(from, ...)
-    if not self.resumed then table.insert(self.built, { model = model, arguments = { ... } }) end
+    if not self.resumed then table.insert(self.built, note_built(model, { ... })) end
     return model
   end)
   self.handed = source
@@ -78,7 +125,7 @@ end
 
 ---Gives the original's weights to a model that was built from the checkpoint, and not loaded from it.
 ---@private
----@param built { model: luatrain.Module, arguments: any[] }
+---@param built luatrain.Built
 ---@param restored table<Tensor, true>
 function Source:reset(built, restored)
   local tensors, names = built.model:parameters()
@@ -101,11 +148,17 @@ function Source:reset(built, restored)
   end
 end
 
----Call it before the checkpoint is loaded, for the models that it names by their origin.
+---Call it before the checkpoint is loaded, for the models that it names by their origin. Every
+---rank does.
 ---@param named table<string, any>
 function Source:before_load(named)
+  local stands_in = self.handed and self.handed ~= self.original
+  if self:was_used() and stands_in and self.problem then
+    local message = "%s %s, so the weights that the recipe used before run:resume were the "
+      .. "checkpoint's, not the original's"
+    log.warn(message, self.name, self.problem)
+  end
   for name, saved in pairs(self.checkpoint.state.objects) do
-    local stands_in = self.handed and self.handed ~= self.original
     if saved.origin and stands_in and type(named[name]) == "table" then
       if named[name]._source == self.handed then self:need_original() end
     end
@@ -115,16 +168,17 @@ end
 ---Call it once the checkpoint is loaded. Every rank does.
 ---@param objects luatrain.Objects
 function Source:after_load(objects)
-  local needed, trains_it = false, false
+  local needed, stands_in = not self.checkpoint and self:was_used(), false
   for _, built in ipairs(self.built) do
     if self.handed ~= self.original then self:reset(built, objects.restored) end
-    needed, trains_it =
-      needed or built.model ~= objects.model, trains_it or built.model == objects.model
+    local is_saved = built.model == objects.model
+    needed = needed or not is_saved
+    stands_in = stands_in or is_saved and structure_of(built.model) == built.structure
   end
   self.resumed, self.built = true, {}
-  if self.record or not self.original or (trains_it and not needed) then return end
+  if self.record or not self.original or (stands_in and not needed) then return end
   local found = origin.of(self.original)
-  self.record = { where = found.where, checksum = found.checksum, alone = not trains_it or nil }
+  self.record = { where = found.where, checksum = found.checksum, alone = not stands_in or nil }
 end
 
 return Source
