@@ -1,11 +1,12 @@
 -- Trains a text classifier: a GPT-2 body, with its own head, on rows of a text and a label.
 -- With no options, it learns which folder each file of luatrain's own source comes from.
-local GPT2 = require("luatrain.models.gpt2")
 local lt = require("luatrain")
 
 local defaults = { source_field = "text", target_field = "folder", val_fraction = 0, epochs = 20 }
+defaults.label_smoothing = { max = 0 } -- its loss has none
 local opt = lt.options(lt.data.options, lt.optim.options, lt.Run.options, defaults)
 local run = lt.Run(opt)
+local Model = opt.arch and lt.pretrained.arch(opt.arch) or require("luatrain.models.gpt2")
 local source = run:source() -- the model of --model, if that is given
 opt.data = opt.data or lt.data.built_in.source_by_folder()
 local train, val, tokenizer = lt.data.load(opt, { translates = true, tokenizer = run:tokenizer() })
@@ -22,7 +23,7 @@ local function labelled(dataset)
 end
 
 local function collate(rows)
-  local batch, last, wanted = lt.data.batch(rows), {}, {}
+  local batch, last, wanted = lt.data.batch(rows), {}, {} ---@type table, table, table
   for i, row in ipairs(rows) do
     last[i], wanted[i] = (last[i - 1] or -1) + batch.sequences.sizes[i], row.label
   end
@@ -34,7 +35,7 @@ local Classifier = lt.nn.class("Classifier")
 function Classifier:init()
   local small = { vocab_size = train.vocab_size, max_length = opt.seq_len, layers = 2, heads = 4 }
   small.d_model, small.dropout = 64, 0.1
-  self.body = source and source:model(opt, tokenizer) or GPT2(small)
+  self.body = source and source:model(opt, tokenizer) or Model(small)
   self.head = lt.nn.Linear(self.body.config.d_model, #labels)
 end
 function Classifier:forward(batch) -- from the state of each text's last token
@@ -61,6 +62,8 @@ for step, batches in run:steps(loader) do
   optimizer:clip(opt.clip)
   optimizer:step(schedule(step))
   run:log({ loss = loss })
+  local due = run:every(opt.eval_every) or step == run:length(loader)
+  if val and due then run:log_eval(lt.evaluate(model, val, { collate = collate })) end
+  if run:every(opt.save_every) then run:save() end
 end
-if val then run:log_eval(lt.evaluate(model, val, { collate = collate })) end
 run:finish()

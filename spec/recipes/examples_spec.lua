@@ -60,6 +60,21 @@ describe("an example recipe", function()
     end)
   end
 
+  for name in pairs(DATA) do
+    it(name .. " heeds --arch, --save_every and --eval_every", function()
+      local flags = "--max_steps 3 --save_every 2 --eval_every 2 --output_dir heeds" .. name
+      run(
+        folder,
+        name,
+        { "--arch", host.root .. "/examples/moe.lua", unpack(training.words(flags)) }
+      )
+      assert.same({ 2, 3 }, (select(2, training.metric(folder, "val_loss", "heeds" .. name))))
+      local saved =
+        fs.read(("%s/heeds%s/checkpoints/step-2/model-0.safetensors"):format(folder, name))
+      assert.matches("router", saved)
+    end)
+  end
+
   it("weighted gives the stock loss with --focus 0", function()
     run(folder, "weighted", "--focus 0 --output_dir plain --data_form text")
     run(folder, "average", "--output_dir stock --schedule cosine")
