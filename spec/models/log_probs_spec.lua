@@ -186,3 +186,15 @@ describe("a language model", function()
     assert.tensors_close(losses[1], losses[2], 1e-5)
   end)
 end)
+
+describe("the fused loss", function()
+  it("warns that it leaves out a model's own logits", function()
+    local notes = require("spec.support.notes")
+    local model, batch = load_case("gpt2")
+    assert.equal("", notes(model.loss, model, batch))
+    function model:logits(states)
+      return lt.nn.LanguageModel.logits(self, states) * 2
+    end
+    assert.matches("GPT2 has its own `logits`", notes(model.loss, model, batch))
+  end)
+end)

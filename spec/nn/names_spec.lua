@@ -126,3 +126,12 @@ describe("a collective", function()
     assert.matches("all_reduce has no gradient", reduce(false))
   end)
 end)
+
+describe("gradcheck", function()
+  it("warns of a setting that it does not have", function()
+    local said = require("spec.support.notes")(lt.gradcheck, function(x)
+      return x * 2
+    end, { lt.ones(1) }, { tolerence = 1 })
+    assert.matches("Did you mean tolerance?", said, 1, true)
+  end)
+end)

@@ -3,6 +3,9 @@ local autograd = require("luatrain.autograd")
 local core = require("luatrain._core")
 local scope = require("luatrain.tensor.scope")
 
+local check_options =
+  require("luatrain.util.settings").checker("gradcheck", "step tolerance samples")
+
 ---@class luatrain.GradcheckOptions
 ---@field step? number how far an input moves: 0.01, which suits f32 and values near 1
 ---@field tolerance? number 0.01, relative to the gradient's largest element or 1
@@ -44,6 +47,7 @@ end
 ---@param options? luatrain.GradcheckOptions
 ---@return true
 local function gradcheck(fn, inputs, options)
+  check_options(options)
   options = options or {}
   local copies, checked = { unpack(inputs) }, {}
   for i, input in ipairs(inputs) do

@@ -8,6 +8,7 @@ local core = require("luatrain._core")
 local create = require("luatrain.tensor.create")
 local errors = require("luatrain.util.errors")
 local index = require("luatrain.ops.index")
+local log = require("luatrain.util.log")
 local loss = require("luatrain.ops.loss")
 local recompute = require("luatrain.autograd.recompute")
 local scope = require("luatrain.tensor.scope")
@@ -126,6 +127,11 @@ end
 ---@param smoothing? number
 ---@return Tensor
 function LanguageModel:loss(batch, smoothing)
+  if self.logits ~= LanguageModel.logits and self.loss == LanguageModel.loss then
+    local message = "warning: %s has its own `logits`, which the fused `loss` does not call. Define "
+      .. "`loss` too, as from `log_probs`; for a cap, set logit_cap in the config instead."
+    log.once(message, self._class_name)
+  end
   return scope(function()
     local weight, bias = head_of(self)
     local options = { smoothing = smoothing, scale = batch.weight / math.max(batch.count, 1) }
