@@ -135,3 +135,23 @@ describe("gradcheck", function()
     assert.matches("Did you mean tolerance?", said, 1, true)
   end)
 end)
+
+describe("a part of a model with its dropout off", function()
+  it("stays so after an evaluation of the whole", function()
+    local model = tensors.gpt2()
+    model.h[1]:eval()
+    lt.evaluate(model, lt.data.list({ { 1, 2, 3 } }))
+    assert.same({ true, false }, { model.training, model.h[1].training })
+  end)
+end)
+
+describe("an optimizer for two models", function()
+  it("says how to give them", function()
+    local a, b = lt.nn.Linear(1, 1), lt.nn.Linear(1, 1)
+    for _, given in ipairs({ { a, b }, { a:parameters(), b:parameters() } }) do
+      assert.error_matches(function()
+        lt.optim.SGD(given)
+      end, "For two models")
+    end
+  end)
+end)

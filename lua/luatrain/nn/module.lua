@@ -122,10 +122,15 @@ end
 ---@param fn function
 ---@return any ...
 function Module:_inferring(fn, ...)
-  local was = self.training
+  local modes = { [self] = self.training } -- a part, such as a frozen body, may have its own
+  self:_walk(function(value)
+    if is_module(value) then modes[value] = value.training end
+  end)
   self:eval()
   return protect.call(function()
-    self:train(was)
+    for module, training in pairs(modes) do
+      module.training = training
+    end
   end, nil, autograd.no_grad, fn, ...)
 end
 

@@ -87,7 +87,7 @@ end
 local function lay_out(groups)
   local group_of, trained, loose, layouts = {}, {}, {}, {}
   for _, group in ipairs(groups) do
-    for _, tensor in ipairs(group.parameters or { false }) do
+    for _, tensor in ipairs(group.parameters) do
       if not parameter.is(tensor) then
         error("optimizer: expected parameters, from model:parameters() or nn.parameter", 0)
       end
@@ -148,6 +148,11 @@ function Optimizer.new(parameters, settings)
   local self = setmetatable({ settings = settings or {}, segments = {} }, Optimizer)
   self.groups = type(parameters[1]) == "table" and parameters or { { parameters = parameters } }
   for _, group in ipairs(self.groups) do
+    if type(group) ~= "table" or type(group.parameters) ~= "table" then
+      local message = "optimizer: expected parameters, or groups of them. For two models, write "
+        .. "{ { parameters = a:parameters() }, { parameters = b:parameters() } }."
+      error(message, 0)
+    end
     rule_for(group, self.settings)
   end
   check_keys(self.groups, self.settings)
