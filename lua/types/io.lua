@@ -47,7 +47,7 @@
 ---@field open_decoder fun(encoding: string): luatrain.Decoder?
 ---@field glob fun(pattern: string): string[]
 ---@field decode_json fun(text: string, Number?: table|false): any, string?, integer
----@field split_csv fun(record: string, separator: string, quote?: string, trim?: boolean): string[]?, string?
+---@field split_csv fun(record: string, separator: string, quote?: string, spaced?: boolean): string[]?, string?
 ---@field listen fun(folder: string, name: string): luatrain.Socket?, string?
 ---@field connect fun(folder: string, name: string): luatrain.Socket?, string?
 ---@field read_line fun(prompt: string, complete?: function): string|false|nil

@@ -94,6 +94,8 @@ describe("a file", function()
     ["groups above the header"] = "Ids,,Words\nid,source,target\n1,a,b\n2,c,d\n",
     ["Excel's line for the separator"] = "sep=;\na;b\nc;d\n",
     ["every field of TSV in quotes"] = '"source"\t"target"\n"a"\t"b"\n"c"\t"d"\n',
+    ["R's quoted row names"] = '""\t"source"\t"target"\n"1"\t"a"\t"b"\n"2"\t"c"\t"d"\n',
+    ["two marked files in one"] = "\239\187\191source,target\na,b\n\239\187\191source,target\nc,d\n",
     ["spaces around quotes"] = 'source,target\n"a" ,b\nc, "d"\n',
     ["a third column of credits"] = "a\tb\tCC-BY 1\nc\td\tCC-BY 2\n",
     ["a JSON array"] = '[\n {"Source": "a", "target": "b"},\n {"source": "c", "target": "d"}\n]',
@@ -108,11 +110,12 @@ describe("a file", function()
     ['d:2: skipping a title: "By me"'] = "My pairs\nBy me\nsource,target\na,b\n",
     ['d:1: "English<TAB>German" is the header'] = "English\tGerman\na\tb\n",
     ['d:1: "foo<TAB>bar" is read as data'] = "foo\tbar\na\tb\n",
+    ['d:1: "0<TAB>1" is read as data'] = "0\t1\na\tb\n",
     ['d:3: skipping the header again: "source,target"'] = "source,target\na,b\nsource,target\n",
     ['d: leaving out the fields "id", "title"'] = "id,title,text\n1,a,b\n",
     ['d: leaving out the field "instruction"'] = '{"instruction":"a","input":"b","output":"c"}',
     ['d is read as WINDOWS-1251: "привет мир"'] = "\239\240\232\226\229\242 \236\232\240\n",
-    ["d:2: in TSV, these quotation marks are text"] = 'a\tb\n"c ""x"""\td\n',
+    ["d:2: in TSV, these quotation marks are text"] = 'a\tb\n"c, x"\td\n',
     ["d:2: the source is empty"] = "source,target\n,b\n",
   }) do
     it("gets the note " .. note, function()
@@ -150,7 +153,8 @@ describe("a file", function()
     ["WINDOWS-1250"] = "Dzień dobry, proszę pana. Właśnie wróciłem z pracy i jestem bardzo zmęczony.\n",
     ["WINDOWS-1251"] = "Добрый день. Я только что вернулся с работы и очень устал.\n",
     ["WINDOWS-1254"] = "Bugün hava çok güzel, değil mi? Yarın sabah erkenden İstanbul’a gideceğiz.\n",
-    SHIFT_JIS = "今日はいい天気ですね。散歩に行きましょう。\n",
+    ["WINDOWS-1257"] = "„Šiandien oras labai gražus“, – pasakė ji ir išėjo pasivaikščioti į mišką.\n",
+    CP932 = "①今日はいい天気ですね。\\n散歩に~行きましょう。\n",
   }) do
     it("in " .. encoding .. " is read as that, with a note unless --encoding names it", function()
       local bytes = through("iconv -f utf-8 -t " .. encoding)(text)
@@ -160,6 +164,63 @@ describe("a file", function()
       assert.same({ { text }, "" }, { read(bytes, "d", { encoding = encoding }) })
     end)
   end
+
+  it("in Windows-1252 is read as that, however few its accents", function()
+    for _, text in ipairs({
+      "He ate a jalapeño and left.\n",
+      "Zoë was naïve about it.\n",
+      "Het pakket is niet geïnstalleerd, en de kopieën zijn beëindigd.\n",
+      "Non si può aprire il file, perché è già in uso.\n",
+      "Die LÊER kon nie geïnstalleer of geëindig word nie.\n",
+      "El servei no és vàlid.\n",
+      "Það er ekki hægt að opna þessa skrá núna.\n",
+      "Nuk është e mundur të hapet ky skedar.\n",
+    }) do
+      assert.same({ text }, (read(SAVED["Windows-1252"](text), "d")))
+    end
+  end)
+
+  it("in an Eastern encoding keeps its letters and its quotation marks", function()
+    for text, encoding in pairs({
+      ["Příliš žluťoučký kůň úpěl ďábelské ódy.\n"] = "cp1250",
+      ["Az időjárás ma gyönyörű, ezért sétálni megyünk az erdőbe.\n"] = "cp1250",
+      ["Nu se poate deschide fişierul „a”, pentru că lipseşte şi directorul în care se află.\n"] = "cp1250",
+      ["Dzień dobry, proszę pana. Właśnie wróciłem z pracy i są kłopoty.\n"] = "latin2",
+      ["今日はいい天気ですね。\n"] = "iso-2022-jp",
+    }) do
+      assert.same({ text }, (read(through("iconv -f utf-8 -t " .. encoding)(text), "d")))
+    end
+  end)
+
+  it("whose bytes do not tell its encoding is refused, until --encoding names it", function()
+    for encoding, text in pairs({
+      cp1250 = "Napačna vrsta protokola za vtičnico\n",
+      macintosh = "Le café est très bon, déjà prêt à boire. Ça va?\n",
+    }) do
+      local bytes = through("iconv -f utf-8 -t " .. encoding)(text)
+      assert.matches("d may be .* Give %-%-encoding", read(bytes, "d"))
+      assert.same({ text }, (read(bytes, "d", { encoding = encoding })))
+    end
+  end)
+
+  it("of TSV is quoted if it doubles its marks, and all its rows fit that", function()
+    local text = 'a\t"He said ""hi""."\n"b\nc"\td\n'
+    assert.same({ 'a=He said "hi".', "b\nc=d" }, (read(text, "d.tsv")))
+    assert.same({ 'a="x ""y"""', '"b" c=d' }, (read('a\t"x ""y"""\n"b" c\td\n', "d.tsv")))
+  end)
+
+  it("keeps apostrophes, spaces beside an inch mark, and a tab within JSON's string", function()
+    local text = "source,target\n'Tis good,'s ist gut\n'Hi',Hallo\n"
+    assert.same({ "'Tis good='s ist gut", "'Hi'=Hallo" }, (read(text, "d.csv")))
+    assert.same({ '5" disk = yes' }, (read('source,target\n5" disk , yes\n', "d.csv")))
+    assert.same({ "a\tb" }, (read('{"text":\t"a\tb"}\n', "d.jsonl")))
+  end)
+
+  it("takes a lone CR for a line's end only if most lines have it", function()
+    assert.same({ "a\nb=c", "d=e" }, (read('source,target\r"a\nb",c\rd,e\r', "d.csv")))
+    assert.same({ "one", "two", "three" }, (read("one\rtwo\rthree\n", "d", "lines")))
+    assert.same({ "1%\r9%\na\nb\n" }, (read("1%\r9%\na\nb\n", "d")))
+  end)
 
   it("is read by --encoding before any guess", function()
     assert.same({ "Ã©" }, (read("é", "d", { encoding = "latin1" })))
@@ -238,7 +299,7 @@ describe("a file", function()
   end)
 
   it("keeps a character and a CRLF that lie across two parts", function()
-    for lead = 2 ^ 20 - 8, 2 ^ 20 - 3 do
+    for lead = 2 ^ 20 - 9, 2 ^ 20 - 3 do
       local start = "a\r\n" .. ("x"):rep(lead)
       assert.is_true(read(start .. "€\r\nb", "t.txt")[1] == start:gsub("\r", "") .. "€\nb")
     end

@@ -1,6 +1,7 @@
 /* The fields of one record of CSV or TSV, by libcsv. */
 #include <csv.h>
 #include <stdbool.h>
+#include <string.h>
 
 #include "bind/bind.h"
 #include "bind/io.h"
@@ -17,31 +18,39 @@ static void on_field(void *text, size_t size, void *L) {
     lua_rawseti(L, -2, (int)lua_objlen(L, -2) + 1);
 }
 
-/* split_csv(record, separator, quote?, trim?) -> fields; or nil and "open" if it ends within
- * quotation marks, or "stray". With `trim`, spaces around a field are not part of it, and a
- * quotation mark within an unquoted field is text. */
+/* split_csv(record, separator, quote?, spaced?) -> fields; or nil and "open" if it ends within
+ * quotation marks, or "stray". A quoted field is read strictly, without the spaces around it. In
+ * any other, spaces and quotation marks are text, but for a space after the separator if `spaced`.
+ */
 static int bind_split_csv(lua_State *L) {
-    size_t size = 0, at = 0;
-    const char *text = luaL_checklstring(L, 1, &size);
-    bool trim = lua_toboolean(L, 4);
+    size_t size = 0;
+    const char *text = luaL_checklstring(L, 1, &size), *end = text + size;
+    bool spaced = lua_toboolean(L, 4), stray = false;
     struct csv_parser csv;
-    csv_init(&csv, CSV_STRICT | CSV_STRICT_FINI);
+    csv_init(&csv, 0);
     csv_set_delim(&csv, luaL_checkstring(L, 2)[0]);
     csv_set_quote(&csv, lua_isstring(L, 3) ? (unsigned char)lua_tostring(L, 3)[0] : NO_QUOTE);
     csv_set_term_func(&csv, never);
-    csv_set_space_func(&csv, trim ? NULL : never);
     csv.entry_size = size + 1; /* it never has to grow, so Lua can own it */
     csv.entry_buf = lua_newuserdata(L, csv.entry_size);
     lua_createtable(L, 2, 0);
-    while ((at += csv_parse(&csv, text + at, size - at, on_field, NULL, L)) < size && trim &&
-           !csv.quoted) {
-        csv_set_opts(&csv, 0);
-        at += csv_parse(&csv, text + at, 1, on_field, NULL, L);
-        csv_set_opts(&csv, CSV_STRICT | CSV_STRICT_FINI);
+    for (const char *at = text, *next = NULL; at < end && !stray; at = next) {
+        if (!csv.quoted) { /* a field starts here */
+            const char *first = at;
+            while (*first == ' ')
+                first++;
+            bool quoted = (unsigned char)*first == csv.quote_char;
+            csv_set_opts(&csv, quoted ? CSV_STRICT | CSV_STRICT_FINI : 0);
+            csv_set_space_func(&csv, quoted ? NULL : never);
+            at += spaced && at > text && *at == ' ';
+        }
+        next = memchr(at, csv.delim_char, end - at);
+        next = next ? next + 1 : end;
+        stray = at + csv_parse(&csv, at, next - at, on_field, NULL, L) < next;
     }
-    if (at == size && csv_fini(&csv, on_field, NULL, L) == 0) return 1;
+    if (!stray && csv_fini(&csv, on_field, NULL, L) == 0) return 1;
     lua_pushnil(L);
-    lua_pushstring(L, at == size ? "open" : "stray");
+    lua_pushstring(L, stray ? "stray" : "open");
     return 2;
 }
 

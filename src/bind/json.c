@@ -112,13 +112,14 @@ static bool feed(Parser *p, const char *end) {
     return fine;
 }
 
-static bool feed_word(Parser *p, const char *start, const char *word) {
+/* If `word` is at `start`, yajl gets `stand_in` for it. */
+static bool replace(Parser *p, const char *start, const char *word, const char *stand_in) {
     if (strncmp(start, word, strlen(word)) != 0) return true;
     if (!feed(p, start)) return false;
     p->word = word, p->fed += strlen(word);
-    bool fine = yajl_parse(p->yajl, (const unsigned char *)"null", 4) == yajl_status_ok;
+    yajl_status status = yajl_parse(p->yajl, (const unsigned char *)stand_in, strlen(stand_in));
     p->word = NULL;
-    return fine;
+    return status == yajl_status_ok;
 }
 
 static bool is_surrogate(const char *at, const char *third_digits) {
@@ -126,11 +127,12 @@ static bool is_surrogate(const char *at, const char *third_digits) {
            strchr(third_digits, at[3]);
 }
 
-/* yajl lacks Python's NaN and Infinity, and makes "?" of half a surrogate pair. */
+/* yajl lacks Python's NaN and Infinity, refuses a tab within a string, and makes "?" of half a
+ * surrogate pair. */
 static bool feed_all(Parser *p) {
     bool quoted = false;
     for (const char *at = p->fed; at < p->end; at++) {
-        at += strcspn(at, quoted ? "\"\\" : "\"NI-");
+        at += strcspn(at, quoted ? "\"\\\t" : "\"NI-");
         if (at < p->fed) continue;
         if (is_surrogate(at, "89abAB") && p->end - at > 6 && is_surrogate(at + 6, "cdefCDEF")) {
             at += 7;
@@ -141,8 +143,8 @@ static bool feed_all(Parser *p) {
             at++;
         } else if (*at == '"') {
             quoted = !quoted;
-        } else if (!quoted && !(feed_word(p, at, "NaN") && feed_word(p, at, "Infinity") &&
-                                feed_word(p, at, "-Infinity"))) {
+        } else if (!(replace(p, at, "\t", "\\t") && replace(p, at, "NaN", "null") &&
+                     replace(p, at, "Infinity", "null") && replace(p, at, "-Infinity", "null"))) {
             return false;
         }
     }

@@ -5,6 +5,7 @@ local note_guesses = require("luatrain.data.notes")
 local reader = require("luatrain.io.text")
 local rows = require("luatrain.data.rows")
 local sniff = require("luatrain.data.sniff")
+local utf8 = require("luatrain.util.utf8")
 
 ---@class luatrain.Reading
 ---@field kind string
@@ -42,7 +43,7 @@ local function field(path, form, chosen, usual)
     end
     local found = exact[1] and exact or alike
     if found[2] and form.columns then
-      errors.user(TWICE, path, reader.quoted(form.first.text), name)
+      errors.user(TWICE, path, utf8.quoted(form.first.text), name)
     end
     if found[1] then return form.columns and found[1] or form.names[found[1]] end
   end

@@ -1,6 +1,6 @@
 ---Quotes the rows and fields of a file that a guess leaves out.
 local log = require("luatrain.util.log")
-local quoted = require("luatrain.io.text").quoted
+local quoted = require("luatrain.util.utf8").quoted
 
 local HEADER = ":%d: %s is the header. If not, give --no-data_header, or --data_form text or lines."
 local NO_HEADER = ":%d: %s is read as data. If it is a header, give --data_header."
@@ -24,7 +24,7 @@ local function note_guesses(path, reading, opt, said)
   local first = form.columns and opt.data_header == nil and form.first
   if first and form.names[1] then
     note(HEADER, first.line, quoted(first.text))
-  elseif first and #first.text < 40 and first.text:find("^[^%d.!?][^.!?]*$") then
+  elseif first and #first.text < 40 and first.text:find("^[^.!?]*$") then
     note(NO_HEADER, first.line, quoted(first.text))
   end
   if form.quote == "'" then note(": ' is read as the quotation mark") end

@@ -5,6 +5,7 @@ local json = require("luatrain.io.json")
 local log = require("luatrain.util.log")
 local native = require("luatrain._io")
 local reader = require("luatrain.io.text")
+local utf8 = require("luatrain.util.utf8")
 
 local rows = {}
 
@@ -13,7 +14,8 @@ local rows = {}
 ---@field encoding? string
 ---@field array? boolean JSON objects are in one array, not one on each line
 ---@field separator? string nil in JSON
----@field quote? string nil in TSV
+---@field quote? string nil in most TSV
+---@field header? string its line
 ---@field spaced? boolean a space follows each separator
 ---@field columns? integer without empty ones at the end
 ---@field first_line? integer of the first row of data
@@ -34,25 +36,18 @@ end
 ---@return string[]? fields
 ---@return integer|string filled the place of the last that is not blank; or else what is wrong
 function rows.split(line, form, next_line)
-  local separator, quote = form.separator or "", form.quote or ""
-  local fields, problem = native.split_csv(line, separator, form.quote, form.spaced)
-  if not fields then
+  local fields, problem = native.split_csv(line, form.separator, form.quote, form.spaced)
+  if problem == "open" then
     local lines, bytes = { line }, 0
-    if problem ~= "open" then
-      problem = select(2, native.split_csv(line, separator, quote, true))
-    end
     while problem == "open" do
       local more = bytes < LONGEST and next_line()
       if not more then return nil, "a quotation starts here, and never ends" end
       lines[#lines + 1], bytes = more, bytes + #more + 16
-      if more:find(quote, 1, true) then
-        problem = select(2, native.split_csv(quote .. more, separator, quote, true))
+      if more:find(form.quote, 1, true) then
+        problem = select(2, native.split_csv(form.quote .. more, form.separator, form.quote))
       end
     end
-    -- Spaces count in strict CSV, but not in a record that was typed by hand.
-    line = table.concat(lines, "\n")
-    fields = native.split_csv(line, separator, quote, form.spaced)
-      or native.split_csv(line, separator, quote, true)
+    fields = native.split_csv(table.concat(lines, "\n"), form.separator, form.quote, form.spaced)
   end
   if not fields then return nil, "a quotation mark within a quoted field must be doubled" end
   local filled = #fields
@@ -125,34 +120,25 @@ end
 ---@return fun(): table?, integer rows and the numbers of their first lines
 function rows.read(path, form)
   if form.array then return items(path, form) end
-  local next_line, names, columns = reader.lines(path, form.encoding), form.names, form.columns
-  local header, literal =
-    names[1] and columns and table.concat(names, "\0", 1, columns), not form.quote
+  local next_line, columns, literal =
+    reader.lines(path, form.encoding), form.columns, not form.quote
+  local marked_header = form.header and "\239\187\191" .. form.header -- of files that were joined
   return function()
     for line, number in next_line do
       if number >= (form.first_line or 1) and not is_blank(line) then
         if not columns then return read_object(path, line, number), number end
         local row, filled = rows.split(line, form, next_line) ---@type any, any
-        if not row then
-          errors.user("%s:%d: %s", path, number, filled)
-        elseif filled > columns or filled > 0 and #row < columns then
+        if not row then errors.user("%s:%d: %s", path, number, filled) end
+        -- A spreadsheet quotes fields in TSV too, but in a corpus the marks are text.
+        if literal and (line:byte() == 34 or line:find('\t"', 1, true)) then
+          log.once("%s:%d: %s", path, number, LITERAL)
+          literal = false
+        end
+        if filled > columns or filled > 0 and #row < columns then
           refuse_columns(path, form, number, filled > columns and filled or #row)
-        elseif
-          filled > 1
-          and row[1] == names[1]
-          and table.concat(row, "\0", 1, columns) == header
-        then
-          log.once("%s:%d: skipping the header again: %s", path, number, reader.quoted(line))
+        elseif filled > 1 and (line == form.header or line == marked_header) then
+          log.once("%s:%d: skipping the header again: %s", path, number, utf8.quoted(form.header))
         elseif filled > 0 then
-          -- A spreadsheet quotes fields in TSV too, but in a corpus the marks are text.
-          if
-            literal
-            and line:find('"', 1, true)
-            and (line:find('^".*"\t".*"$') or line:find('""', 1, true))
-          then
-            log.once("%s:%d: %s", path, number, LITERAL)
-            literal = false
-          end
           return row, number
         end
       end

@@ -2,6 +2,7 @@
 local errors = require("luatrain.util.errors")
 local json = require("luatrain.io.json")
 local log = require("luatrain.util.log")
+local native = require("luatrain._io")
 local reader = require("luatrain.io.text")
 local rows = require("luatrain.data.rows")
 
@@ -17,12 +18,30 @@ local LABELS = " arabic chinese czech deutsch dutch english englisch french germ
 
 ---@class luatrain.SniffedForm: luatrain.TableForm
 ---@field first table the first object, or the header, or else the first row of data
----@field rows table[] a table's first, each with its `line`, its `text`, and how many names are `known`
+---@field rows luatrain.SniffedRow[] a table's first
+---@field share number of those, from `first` on, that have its columns
+
+---@class luatrain.SniffedRow: string[]
+---@field line integer
+---@field text string
+---@field filled integer the place of the last field that is not blank
+---@field cells integer how many are not blank
+---@field known integer how many are names that are looked for
+---@field heads boolean whether it could be a header
+
+---@param row luatrain.SniffedRow
+---@return boolean labels whether it is two languages, or the like
+local function is_labels(row)
+  if row.filled ~= 2 then return false end
+  local a, b = " " .. row[1]:lower() .. " ", " " .. row[2]:lower() .. " "
+  local list = (a == " en " or b == " en ") and CODES or LABELS
+  return a ~= b and list:find(a, 1, true) ~= nil and list:find(b, 1, true) ~= nil
+end
 
 ---@param lines string[]
 ---@param form luatrain.TableForm
 ---@param names table<string, true>? nil if there is no header
----@return table[] rows without the blank ones
+---@return luatrain.SniffedRow[] rows without the blank ones
 local function rows_of(lines, form, names)
   local found, taken = {}, 0
   local function next_line()
@@ -38,71 +57,89 @@ local function rows_of(lines, form, names)
         row.cells = row.cells + (row[i] ~= "" and 1 or 0)
         row.known = row.known + (names and names[row[i]:lower()] and 1 or 0)
       end
-      local a, b = (" %s "):format(row[1]:lower()), (" %s "):format((row[2] or ""):lower())
-      local list = (a == " en " or b == " en ") and CODES or LABELS
-      local labels = filled == 2 and a ~= b and list:find(a, 1, true) and list:find(b, 1, true)
-      row.heads = names and (row.known > 0 or labels)
+      row.heads = names and (row.known > 0 or is_labels(row))
       found[#found + 1] = row
     end
   end
   return found
 end
 
----Titles are the rows above a header that is unlike them, or lone cells that are set apart.
----@param found table[]
+---A comment is a title, and so is what a blank line sets apart: a lone cell, or any row above a
+---header. Below other rows, a header must be wider than they are, or name two fields.
+---@param found luatrain.SniffedRow[]
 ---@return integer top the header's place among the rows, or else the first row of data's
 local function find_top(found)
   local top, widest = 1, 0
   for i = 1, math.min(#found - 1, MOST_TITLES) do
     local row, below = found[i], found[i + 1]
     local comment = row.text:find("^#") or row.text:find("^sep=.$")
-    local distinct = row.known > 1 and row[1]:lower() ~= row[2]:lower()
-    local unlike = top == i or row.cells > widest or distinct
-    if row.heads and unlike and not (comment and below.heads) then return i end
+    local names_two = row.known > 1 and row[1]:lower() ~= row[2]:lower()
+    local stands_out = top == i or row.cells > widest or names_two
+    if row.heads and stands_out and not (comment and below.heads) then return i end
     local apart = comment and top == i or below.line > row.line + 1
-    if apart and (row.cells == 1 and (comment or widest < 2) or below.known > 0) then
-      top = i + 1
-    end
+    local lone = row.cells == 1 and (comment or widest < 2)
+    if apart and (lone or below.known > 0) then top = i + 1 end
     widest = math.max(widest, row.cells)
   end
   return top
 end
 
+---CSV is quoted with ", and TSV not at all, unless the lines show another way and all fit it.
 ---@param lines string[]
----@param form table with a separator and a quote; gets the rest of a SniffedForm
+---@param separator string
+---@return string? quote
+local function find_quote(lines, separator)
+  local text = "\n" .. table.concat(lines, "\n") .. "\n"
+  local function fits(quote)
+    return select(2, native.split_csv(table.concat(lines, separator), separator, quote)) ~= "stray"
+  end
+  if separator == "\t" then
+    local quoted_names = text:find('^\n"[%w_]*"\t"[%w_]+"[\t\n]')
+    local doubled_marks = text:find('[\t\n]"[^\t]-""[^\t]*"[\t\n]')
+    return (quoted_names or doubled_marks) and fits('"') and '"' or nil
+  end
+  local _, singles = text:gsub("%f[^\n,;|] ?'[^\n]-'%f[\n,;|]", "")
+  local single = singles > (#lines > 20 and 1 or 0) and not text:find('[\n,;|] ?"')
+  return single and fits("'") and "'" or '"'
+end
+
+---@param lines string[]
+---@param separator string
 ---@param names table<string, true>
----@param heads boolean? whether there is a header, if the user says
----@return number share of the rows that have the first one's columns
-local function try(lines, form, names, heads)
-  form.rows, form.columns = rows_of(lines, form, heads ~= false and names or nil), 0
-  local top, same = find_top(form.rows), 0
+---@param opt table
+---@return luatrain.SniffedForm? form nil if no row has a field
+local function split_at(lines, separator, names, opt)
+  local form =
+    { separator = separator, quote = find_quote(lines, separator), encoding = opt.encoding }
+  form.rows = rows_of(lines, form, opt.data_header ~= false and names or nil)
+  local top, fitting = find_top(form.rows), 0
   local first = form.rows[top]
-  if not first then return 0 end
-  heads = heads or first.heads
-  form.first, form.names, form.spaced = first, heads and first or {}, form.quote and #first > 1
+  if not first then return nil end
+  local heads = opt.data_header or first.heads
+  form.first, form.names, form.header = first, heads and first or {}, heads and first.text or nil
   form.first_line = first.line + (heads and 1 or 0)
   form.columns = math.max(first.filled, math.min(#first, heads and 1 or 2))
+  form.spaced = separator ~= "\t" and #first > 1
   for i = top, #form.rows do
     local row = form.rows[i]
-    local spaces = select(2, row.text:gsub("%" .. form.separator .. " ", ""))
-    form.spaced = form.spaced and (heads and i > top or spaces >= #row - 1)
-    same = same + (#row >= form.columns and row.filled <= form.columns and 1 or 0)
+    local _, spaces = row.text:gsub("%" .. separator .. " ", "")
+    if spaces < #row - 1 and (i == top or not heads) then form.spaced = false end
+    if #row >= form.columns and row.filled <= form.columns then fitting = fitting + 1 end
   end
-  return same / (#form.rows - top + 1)
+  form.share = fitting / (#form.rows - top + 1)
+  return form
 end
 
 ---A header that names a field is the best sign of a table, then tabs, and then two columns.
 ---@param form luatrain.SniffedForm
----@param share number
 ---@param usual boolean whether its separator is the one to expect
 ---@param wanted boolean
 ---@return number merit 0 for no table
-local function merit(form, share, usual, wanted)
-  local columns, named = form.columns or 0, form.first and form.first.known > 0
-  if named and (usual or columns > 1 and share > 0.5) then
+local function merit(form, usual, wanted)
+  local columns, share, tabs = form.columns or 0, form.share, form.separator == "\t"
+  if form.first.known > 0 and (usual or columns > 1 and share > 0.5) then
     return 4 + math.min(columns, 2) + share
   end
-  local tabs = form.separator == "\t"
   if columns < 2 or not (wanted or tabs and columns == 2 and share >= 0.9) then return 0 end
   return share * (tabs and 2 or columns == 2 and 1 or 0.5)
 end
@@ -114,20 +151,15 @@ end
 ---@param wanted boolean whether the options ask for a table
 ---@return luatrain.SniffedForm?
 local function as_table(path, lines, names, opt, wanted)
-  local text = table.concat(lines, "\n") .. "\n"
-  local given = SEPARATORS[opt.data_separator] or opt.data_separator or text:match("^sep=(%p)\n")
+  local declared = (lines[1] or ""):match("^sep=(%p)$") -- by Excel
+  local given = SEPARATORS[opt.data_separator] or opt.data_separator or declared
   if given and not given:find("^[%p%s]$") then
     errors.user("--data_separator is %s, but must be one punctuation mark, or tab", given)
   end
-  local singles = select(2, text:gsub("%f[^%z\n,;|] ?'[^\n]-'%f[\n,;|]", ""))
-  local single = singles > (#lines > 20 and 1 or 0) and not text:find('%f[^%z\n,;|] ?"')
   local usual, best, most, rival = given or SEPARATORS[reader.extension(path)], nil, 0, nil
   for _, separator in ipairs(given and { given } or { "\t", ",", ";", "|" }) do
-    local quoted = separator ~= "\t" or text:find('^"%a+"\t"%a+"[\t\n]')
-    local form = { separator = separator, encoding = opt.encoding }
-    form.quote = quoted and (single and separator ~= "\t" and "'" or '"') or nil
-    local share = try(lines, form, names, opt.data_header)
-    local score = merit(form, share, separator == (usual or wanted and ","), wanted)
+    local form = split_at(lines, separator, names, opt)
+    local score = form and merit(form, separator == (usual or wanted and ","), wanted) or 0
     if score > most then
       best, most, rival = form, score, nil
     elseif best and score == most and best.separator ~= "\t" then

@@ -1,130 +1,58 @@
 ---The one reader of text files. It unpacks them, and gives UTF-8 with plain line ends and no
 ---byte-order mark: in bounded parts, by lines, or whole.
+local encodings = require("luatrain.io.encoding")
 local errors = require("luatrain.util.errors")
-local log = require("luatrain.util.log")
 local native = require("luatrain._io")
-local utf8 = require("luatrain.util.utf8")
 
 local reader = {}
 
 local PART_BYTES, LONGEST_LINE = 2 ^ 20, 2 ^ 28
 
----Text that uchardet has not seen may have the punctuation that these add.
-local SUPERSETS = { ["ISO-8859-1"] = "WINDOWS-1252", ["ISO-8859-9"] = "WINDOWS-1254" }
-
 ---@param path string
----@param bytes integer
----@return fun(): string? parts
-local function raw_parts(path, bytes)
+---@param size integer
+---@return fun(): string? parts of that size, but for the last, which is shorter
+local function raw_parts(path, size)
   local stream, problem = native.open_stream(path)
   if not stream then errors.user("cannot read %s: %s", path, problem) end
   return function()
     if not stream then return nil end
-    local part, reason = stream:read(bytes)
-    if not part or #part < bytes then
+    local part, reason = stream:read(size)
+    if not part or #part < size then
       stream:close()
       stream = nil
     end
-    return part ~= "" and (part or errors.user("cannot read %s: %s", path, reason)) or nil
+    return part or errors.user("cannot read %s: %s", path, reason)
   end
 end
 
----uchardet takes damaged UTF-8 for another encoding, and iconv would take any bytes for that.
----@param bytes string
----@return boolean
-local function is_mostly_utf8(bytes)
-  local bad =
-    bytes:gsub("[\224-\244][\128-\191][\128-\191]+", ""):gsub("[\194-\223][\128-\191]", "")
-  return #bytes - #bad > select(2, bad:gsub("[\128-\255]", ""))
+---@param text string
+---@return string? ending that of the first line; a lone CR counts only if most lines have it
+local function line_ending(text)
+  local first = text:match("^\r?\n?", text:find("[\r\n]") or #text + 1)
+  if first ~= "\r" then return first ~= "" and first or nil end
+  local _, returns = text:gsub("\r[^\n]", "")
+  return returns >= select(2, text:gsub("\n", "")) and "\r" or text:match("\r?\n")
 end
 
----@param bytes string the first that are not ASCII
----@return string? name
-local function name_encoding(bytes)
-  local name = native.guess_encoding(bytes)
-  if name:find("^UTF%-[13]") then return name end
-  local at = bytes:sub(1, 256):find("[%g%s]%z[%g%s]%z") -- uchardet needs a byte-order mark
-  if at then return at % 2 == 1 and "UTF-16LE" or "UTF-16BE" end
-  if name == "" or name == "UTF-8" or name == "ASCII" or is_mostly_utf8(bytes) then return nil end
-  return SUPERSETS[name] or name
-end
-
----Without a name for the encoding, the first part that is not ASCII decides.
----@param path string
----@param name string?
----@return fun(): string? parts of UTF-8 that end with whole characters
-local function decoded_parts(path, name)
-  local function open(encoding)
-    local format =
-      "%s: this system's iconv lacks the encoding %s. Give --encoding a name from iconv -l."
-    return encoding and (native.open_decoder(encoding) or errors.user(format, path, encoding))
-  end
-  local next_raw, decoder = raw_parts(path, PART_BYTES), open(name)
-  local ahead, rest, line, first, given = next_raw(), "", 1, true, name
-  return function()
-    if not ahead then return nil end
-    local bytes, used = rest .. ahead, 0
-    ahead = next_raw()
-    if not decoder then used = (native.first_bad_byte(bytes) or #bytes + 1) - 1 end
-    local text, cut = bytes:sub(1, used), ahead and utf8.unfinished(bytes) or 0
-    local guess = not name
-      and (#bytes - used > cut or first and bytes:find("\0", 1, true))
-      and name_encoding(bytes)
-    name = name or guess or text:match("^[%z\1-\127]*()") <= #text and "UTF-8" or nil
-    decoder = decoder or open(guess)
-    if decoder then
-      text, used = decoder:decode(bytes, not ahead)
-    end
-    local doubted = decoder and not given and not tostring(name):find("^UTF")
-    if doubted and not guess and is_mostly_utf8(bytes) then
-      errors.user(
-        "%s starts in %s, but has UTF-8 after line %d. Convert its parts with iconv.",
-        path,
-        name,
-        line
-      )
-    end
-    local stop = text:find("\n", 1, true)
-    while stop do
-      line, stop = line + 1, text:find("\n", stop + 1, true)
-    end
-    if #bytes - used > (ahead and 3 or 0) then
-      local format = "%s:%d: this is not %s text. The file is damaged or mixed, or has another "
-        .. "encoding: name that with --encoding, or convert it with iconv."
-      errors.user(format, path, line, name or "UTF-8")
-    elseif guess and doubted then
-      local from = math.max(1, (text:find("[\128-\255]") or 1) - 12)
-      local sample = reader.quoted(text:match("[^\r\n]-[\128-\255][^\r\n]*", from) or "")
-      log.once("%s is read as %s: %s. If that is wrong, give --encoding.", path, guess, sample)
-    end
-    text = first and text:sub(1, 3) == "\239\187\191" and text:sub(4) or text
-    rest, first = bytes:sub(used + 1), false
-    return text
-  end
-end
-
----If the first line ends with CRLF, or all end with CR, those become LF.
+---If the lines end with CRLF or CR, those become LF.
 ---@param path string
 ---@param encoding? string iconv's name
 ---@return fun(): string? parts that end with whole characters
 function reader.parts(path, encoding)
-  local next_part, ending, held = decoded_parts(path, encoding), nil, ""
+  local next_raw, decode = raw_parts(path, PART_BYTES), encodings.decoder(path, encoding)
+  local held, ending = nil, nil
   return function()
-    local text = next_part()
-    if not text then
-      text, held = held ~= "" and (ending == "\r" and "\n" or held) or nil, ""
-      return text
-    end
-    text, held = held .. text, text:sub(-1) == "\r" and "\r" or ""
+    local bytes = next_raw()
+    if not bytes then return nil end
+    local last = #bytes < PART_BYTES
+    local text = decode(bytes, last)
+    text = held and held .. text or text:sub(1, 3) == "\239\187\191" and text:sub(4) or text
+    held = not last and text:sub(-1) == "\r" and "\r" or "" -- its LF may be in the next part
     text = text:sub(1, #text - #held)
-    if not ending then
-      local first = text:find("\n", 1, true)
-      ending = first and (text:sub(first - 1, first) == "\r\n" and "\r\n" or "\n")
-        or text:find("\r", 1, true) and "\r"
-    end
-    if not ending or ending == "\n" then return text end
-    text = text:gsub("\r\n", "\n")
-    return text:find(ending, 1, true) and text:gsub(ending, "\n") or text
+    ending = ending or line_ending(text)
+    if ending and ending ~= "\n" then text = text:gsub("\r\n", "\n") end
+    if ending == "\r" then text = text:gsub("\r", "\n") end
+    return not (last and text == "") and text or nil
   end
 end
 
@@ -132,24 +60,25 @@ end
 ---@param encoding? string
 ---@return fun(): string?, integer lines without their endings, and their numbers
 function reader.lines(path, encoding)
-  local next_part, at, number = reader.parts(path, encoding), 1, 0
-  local text = "" ---@type string?
+  local next_part, text, at, number = reader.parts(path, encoding), "", 1, 0
   return function()
-    local start, bytes = nil, 0
-    local stop = text and text:find("\n", at, true)
-    while text and not stop do
-      start, bytes = start or {}, bytes + #text - at + 1
-      if bytes > LONGEST_LINE then
-        errors.user("%s:%d: the line passes 256 MB", path, number + 1)
+    local stop = text:find("\n", at, true)
+    if not stop then
+      local parts, bytes = { text:sub(at) }, 0
+      for part in next_part do
+        parts[#parts + 1], bytes = part, bytes + #part
+        if part:find("\n", 1, true) then break end
+        if bytes > LONGEST_LINE then
+          errors.user("%s:%d: the line passes 256 MB", path, number + 1)
+        end
       end
-      start[#start + 1], text, at = text:sub(at), next_part(), 1
-      stop = text and text:find("\n", 1, true)
+      text, at = table.concat(parts), 1
+      if text == "" then return nil, number end
+      stop = text:find("\n", 1, true) or #text + 1
     end
-    if not stop and bytes == 0 then return nil, number end
-    local line = (start and table.concat(start) or "")
-      .. (text and text:sub(at, (stop or 0) - 1) or "")
-    at, number = (stop or 0) + 1, number + 1
-    return line:byte(-1) == 13 and line:sub(1, -2) or line, number
+    local line = text:sub(at, stop - (text:byte(stop - 1) == 13 and 2 or 1))
+    at, number = stop + 1, number + 1
+    return line, number
   end
 end
 
@@ -172,7 +101,7 @@ end
 function reader.is_binary(path, encoding)
   local start = raw_parts(path, 8192)() or ""
   if not start:find("\0", 1, true) then return start:find("^%%PDF%-%d") ~= nil end
-  local name = (encoding or name_encoding(start) or ""):upper()
+  local name = (encoding or encodings.wide(start) or ""):upper()
   local decoder = name:find("^U[TC][FS]%-?[1-4]") and native.open_decoder(name)
   return not decoder or decoder:decode(start):find("\0", 1, true) ~= nil
 end
@@ -182,16 +111,6 @@ end
 function reader.extension(path)
   local packed = { gz = "", zst = "", zstd = "", xz = "", bz2 = "" }
   return (path:lower():gsub("%.(%w+)$", packed):match("%.(%w+)$"))
-end
-
----@param text string
----@return string quotation of its start, for a message
-function reader.quoted(text)
-  local start = text:sub(1, 60):gsub("%c", { ["\t"] = "<TAB>", ["\n"] = " " }):gsub("%c", "?")
-  return ('"%s%s"'):format(
-    start:sub(1, #start - utf8.unfinished(start)),
-    #text > 60 and "..." or ""
-  )
 end
 
 return reader

@@ -40,4 +40,12 @@ function utf8.mend(text)
   return table.concat(parts) .. text
 end
 
+---@param text string
+---@return string quotation of its start, for a message
+function utf8.quoted(text)
+  local start = text:sub(1, 60):gsub("%c", { ["\t"] = "<TAB>", ["\n"] = " " }):gsub("%c", "?")
+  start = start:sub(1, #start - utf8.unfinished(start))
+  return '"' .. start .. (#text > 60 and '..."' or '"')
+end
+
 return utf8
