@@ -175,6 +175,7 @@ describe("a file", function()
       "El servei no és vàlid.\n",
       "Það er ekki hægt að opna þessa skrá núna.\n",
       "Nuk është e mundur të hapet ky skedar.\n",
+      "Nuk është e mundur të hapet çdo skedar.\nNon si può aprire, perché è già in uso.\n",
     }) do
       assert.same({ text }, (read(SAVED["Windows-1252"](text), "d")))
     end

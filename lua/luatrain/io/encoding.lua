@@ -30,12 +30,10 @@ local RARE = " IBM852 MAC-CENTRALEUROPE ISO-8859-3 ISO-8859-4 ISO-8859-10 VISCII
 local EASTERN = " WINDOWS-1250 ISO-8859-2 WINDOWS-1257 "
 local SIGNS = "‘’‚“”„«»–—…•·°§©®™€£½²µ´\194\160"
 local ALPHABETS = {
-  "àçèéíïòóúüÀÈÉ", -- Catalan
-  "áçèéêëïóöüÇÉË", -- Dutch, Afrikaans and Albanian
-  "äõöüšžÄÕÖÜŠŽ", -- Estonian
+  "àçèéêëíìïóòöúùüÀÇÈÉË", -- Afrikaans, Albanian, Catalan, Dutch and Italian
+  "áçéëíïñóöúüÁÉÍÑÓÚ", -- Spanish, and Dutch again
   "áæðéíóöúýþÁÆÐÉÍÓÖÚÝÞ", -- Icelandic
-  "àèéìòùÀÈÉ", -- Italian
-  "áéíñóúüÁÉÍÑÓÚ", -- Spanish
+  "äõöüšžÄÕÖÜŠŽ", -- Estonian
 }
 local AMBIGUOUS = "\195[\166\168\170\172\176\177\185]" -- æèêìðñù, which Windows-1250 has as ćčęěđńů
 
