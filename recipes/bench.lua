@@ -58,9 +58,8 @@ if opt.turns and lt.dist.size > 1 then
 end
 lt.machine.use(opt)
 local config = WORKLOADS[opt.workload]
-config.length = opt.length or config.length
-config.max_length = config.length
-local samples = opt.batch or config.batch
+local samples, length = opt.batch or config.batch, opt.length or config.length
+config.batch, config.length, config.max_length = nil, nil, length
 
 local translates = opt.workload == "t5"
 local class = translates and require("luatrain.models.t5") or require("luatrain.models.gpt2")
@@ -83,8 +82,8 @@ local function new_batch()
   local own = {}
   for _ = lt.dist.rank + 1, samples, lt.dist.size do
     own[#own + 1] = {
-      ids = random_ids(config.length + 1),
-      source = translates and random_ids(config.length) or nil,
+      ids = random_ids(length + 1),
+      source = translates and random_ids(length) or nil,
     }
   end
   local batch = lt.data.batch(own, { sources = translates })
@@ -127,7 +126,7 @@ repeat
       dtype = status.dtype,
       compile = false,
       step_ms = math.floor(median * 1e5 + 0.5) / 100,
-      tokens_per_s = math.floor(samples * config.length / median + 0.5),
+      tokens_per_s = math.floor(samples * length / median + 0.5),
       first_step_s = math.floor(first * 100 + 0.5) / 100,
       peak_rss_mb = math.floor(status.peak_rss / 2 ^ 20),
       threads = status.threads,

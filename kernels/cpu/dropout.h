@@ -27,6 +27,6 @@ INLINE Vec dropout_factors(const DropoutRow *row, int64_t column) {
 }
 
 /* One row of the dropout kernel. The norm calls it too, so both give the same bits. */
-void KERNEL(dropout_row)(const DropoutArgs *args, int64_t row);
+void KERNEL(dropout_row)(const DropoutArgs *given, int64_t row);
 
 #endif

@@ -171,6 +171,7 @@ describe("the bench recipe", function()
   it("takes another turn for each line of its input", function()
     local result = training.run(nil, "bench --steps 1 --batch 1 --turns", { stdin = "\n\n" })
     assert.equal(3, select(2, result.stdout:gsub("step_ms", "")))
+    assert.not_matches("no setting", result.stderr)
   end)
 end)
 

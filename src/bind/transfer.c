@@ -7,8 +7,7 @@
 #include "dist/world.h"
 
 #define PENDING_TYPE "luatrain.Pending"
-#define PENDING_SET "luatrain.any_pending" /* the registry's set of them, safe from the collector  \
-                                            */
+#define PENDING_SET "luatrain.pending" /* the registry's set of them, safe from the collector */
 
 typedef struct {
     Transfer transfer;

@@ -249,6 +249,9 @@ local function load(opt, how)
   check_opt(opt)
   check_how(how)
   if not opt.data then errors.user("give the data with --data") end
+  if type(opt.seq_len) ~= "number" then
+    error("load: give `seq_len`, the tokens in a sample, as lt.data.options does", 0)
+  end
   local main = input.open(opt.data, "--data", opt, opt.target_data)
   local other = opt.val_data and input.open(opt.val_data, "--val_data", opt, opt.val_target_data)
   how = how or {}
