@@ -21,7 +21,6 @@ local function labelled(dataset)
   end
   return lt.data.list(rows)
 end
-
 local function collate(rows)
   local batch, last, wanted = lt.data.batch(rows), {}, {} ---@type table, table, table
   for i, row in ipairs(rows) do
@@ -62,8 +61,9 @@ for step, batches in run:steps(loader) do
   optimizer:clip(opt.clip)
   optimizer:step(schedule(step))
   run:log({ loss = loss })
-  local due = run:every(opt.eval_every) or step == run:length(loader)
-  if val and due then run:log_eval(lt.evaluate(model, val, { collate = collate })) end
+  local last = step == run:length(loader)
+  local how = { collate = collate, limit = not last and opt.eval_samples or nil }
+  if val and (last or run:every(opt.eval_every)) then run:log_eval(lt.evaluate(model, val, how)) end
   if run:every(opt.save_every) then run:save() end
 end
 run:finish()

@@ -75,6 +75,21 @@ describe("an example recipe", function()
     end)
   end
 
+  for name in pairs(DATA) do
+    it(name .. " scores only --eval_samples, until the last evaluation", function()
+      local counts = {}
+      for i, samples in ipairs({ 1, 0 }) do
+        local output = "limited" .. name .. i
+        local flags =
+          "--max_steps 2 --eval_every 1 --val_fraction 0.3 --eval_samples %d --output_dir %s"
+        run(folder, name, flags:format(samples, output))
+        counts[i] = training.metric(folder, "val_tokens", output)
+      end
+      assert.is_true(counts[1][1] < counts[2][1])
+      assert.same({ counts[2][1], counts[2][1] }, { counts[1][2], counts[2][2] })
+    end)
+  end
+
   it("weighted gives the stock loss with --focus 0", function()
     run(folder, "weighted", "--focus 0 --output_dir plain --data_form text")
     run(folder, "average", "--output_dir stock --schedule cosine")
