@@ -160,6 +160,27 @@ describe("the gpt2 recipe", function()
   end)
 end)
 
+describe("the gpt2 recipe with --model", function()
+  it(
+    "warns of each option that only shapes a new model, unless the model has that value",
+    function()
+      local folder = training.folder()
+      training.tiny(folder, "--max_steps 1 --window 6 --output_dir base")
+      local function tune(output, flags)
+        local common = "--max_steps 1 --model base/model --output_dir "
+        return training.tiny(folder, common .. output .. " " .. flags).stderr
+      end
+      local said = tune("a", "--window 4 --kv_heads 1 --positions rotary --rotary_base 5")
+      for _, name in ipairs({ "window", "kv_heads", "positions", "rotary_base" }) do
+        assert.matches("--" .. name .. " is ignored", said, 1, true)
+      end
+      assert.matches("--window is ignored", tune("b", "--attention_type sliding-window"), 1, true)
+      assert.not_matches("is ignored", tune("c", "--window 6"))
+      assert.not_matches("is ignored", tune("d", ""))
+    end
+  )
+end)
+
 describe("the bench recipe", function()
   it("prints the peer's metrics as one JSON line", function()
     local metrics =

@@ -3,6 +3,7 @@ local Fields = require("luatrain.pretrained.fields")
 local errors = require("luatrain.util.errors")
 local json = require("luatrain.io.json")
 local locate = require("luatrain.io.locate")
+local log = require("luatrain.util.log")
 local options = require("luatrain.options")
 local settings = require("luatrain.util.settings")
 local stock = require("luatrain.pretrained.stock")
@@ -28,6 +29,10 @@ Source.float_fields = {}
 
 ---The options that a stored model decides.
 local SHAPE_OPTIONS = { "layers", "heads", "d_model", "bias" }
+
+---The options that only a new model takes. Released commands may give them, so they only warn.
+local NEW_MODEL_OPTIONS =
+  { "positions", "rotary_base", "window", "kv_heads", "head_size", "d_ff", "gated", "tied" }
 
 ---@private
 ---@param fields luatrain.Fields
@@ -102,6 +107,12 @@ function Source:_amend(opt)
         errors.user(format, name, opt[name], self.where, config[name])
       end
       opt[name] = config[name]
+    end
+  end
+  for _, name in ipairs(NEW_MODEL_OPTIONS) do
+    local asked = given[name] or declared[name] and declared[name].default == nil
+    if asked and opt[name] ~= nil and opt[name] ~= config[name] then
+      log.warn("--%s is ignored: it shapes a new model, and %s keeps its own.", name, self.where)
     end
   end
   if declared.dropout and not given.dropout then opt.dropout = config.dropout or opt.dropout end
